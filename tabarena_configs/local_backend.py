@@ -1,0 +1,42 @@
+"""Run jobs one after another on this machine."""
+
+import os
+import threading
+import time
+from collections.abc import Generator, Sequence
+
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+
+from tabarena_configs.jobs import Job
+from tabarena_configs.worker import Failure, Success, fit_job
+
+
+def run_locally(jobs: Sequence[Job]) -> Generator[tuple[Job, Success | Failure], None, None]:
+    """Fit in a child process, so that a crash or an out-of-memory kill costs one job only."""
+    pool = _start_pool()
+    try:
+        for job in jobs:
+            try:
+                outcome = pool.submit(fit_job, job.config, job.task.wrapper, job.split).result()
+            except BrokenProcessPool as error:
+                outcome = Failure.of(error)
+                pool = _start_pool()
+            yield job, outcome
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _start_pool() -> ProcessPoolExecutor:
+    # Unlike the standard library's pool, loky's needs no `__main__` guard in the user's script.
+    return ProcessPoolExecutor(1, initializer=_exit_with_parent, initargs=(os.getpid(),))
+
+
+def _exit_with_parent(parent: int) -> None:
+    """Keep a killed run from leaving an hour-long fit behind."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,53 @@
+"""What a run hands back, and its files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from tabarena_configs.csv_files import write_csv
+from tabarena_configs.jobs import Job
+from tabarena_configs.plots import write_plots
+from tabarena_configs.published import SPLIT
+from tabarena_configs.scoring import leaderboard, per_task_errors
+from tabarena_configs.store import Store
+from tabarena_configs.worker import Failure
+
+
+@dataclass(frozen=True)
+class Report:
+    """The content of `leaderboard.csv`, `per_task.csv` and `failures.csv`."""
+
+    leaderboard: pd.DataFrame
+    per_task: pd.DataFrame
+    failures: pd.DataFrame
+
+    def write(self, out: Path) -> None:
+        for name, frame in vars(self).items():
+            write_csv(frame, out / f"{name}.csv")
+        write_plots(self.leaderboard, out)
+
+
+def make_report(
+    jobs: Sequence[Job],
+    failures: Mapping[Job, Failure],
+    store: Store,
+    published: pd.DataFrame | None,
+) -> Report:
+    per_task = per_task_errors([job for job in jobs if job not in failures], store)
+    # TabPack's jobs come first, but a baseline makes the steadier anchor.
+    tabpack, *baselines = dict.fromkeys(f"{job.config.family} (default)" for job in jobs)
+    board = leaderboard(per_task, published, anchors=[*baselines, tabpack])
+    if published is not None:
+        errors = published.set_index([*SPLIT, "method"])["metric_error"]
+        rows = pd.MultiIndex.from_frame(per_task[[*SPLIT, "method"]])
+        per_task["published_error"] = errors.reindex(rows).to_numpy()
+    failed = pd.DataFrame(
+        [
+            (job.task.name, job.split, job.config.experiment.name, failure.cause, failure.details)
+            for job, failure in failures.items()
+        ],
+        columns=[*SPLIT, "config", "cause", "traceback"],
+    )
+    return Report(board, per_task, failed)
