@@ -1,0 +1,185 @@
+"""The AutoGluon model: a thin adapter. `tabpack_core`, and so torch, loads on first use."""
+
+import logging
+import time
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from autogluon.common.features.types import R_BOOL, R_CATEGORY, R_FLOAT, R_INT
+from autogluon.common.utils.resource_utils import ResourceManager
+from autogluon.core.constants import BINARY, MULTICLASS, QUANTILE, REGRESSION
+from autogluon.core.metrics import Scorer, get_metric
+from autogluon.core.utils.exceptions import NotEnoughMemoryError, TimeLimitExceeded
+from autogluon.tabular.models.abstract.abstract_torch_model import AbstractTorchModel
+
+from tabpack_ag.curves import CURVE_PARAMETERS, LearningCurves
+from tabpack_ag.search_space import search_space
+
+if TYPE_CHECKING:
+    from tabpack_core.criteria import Metric
+    from tabpack_core.report import Report
+    from tabpack_core.settings import Settings
+
+# AutoGluon sets the level of its own loggers from `verbosity`.
+logger = logging.getLogger("autogluon.tabpack")
+
+_RECIPE = "refit_recipe"
+_SUPPLIED = {
+    "time_limit": "time_limit",
+    "n_jobs": "num_cpus",
+    "device": "num_gpus",
+    "verbose": "verbosity",
+    "quantiles": "quantile_levels",
+}
+_LOSSES = {"log_loss", "root_mean_squared_error", "mean_squared_error", "r2", "pinball_loss"}
+
+
+class TabPackModel(AbstractTorchModel):
+    """An ensemble of MLPs that trains as one pack and stops at the time limit."""
+
+    ag_key = "TABPACK"
+    ag_name = "TabPack"
+    # Below the tree models, which finish early by themselves and leave their time to others.
+    ag_priority = 55
+    seed_name = "random_state"
+    default_num_gpus = 1
+    default_resources_physical_cores_only = True
+    _supported_problem_types: ClassVar = [BINARY, MULTICLASS, REGRESSION, QUANTILE]
+    _default_auxiliary_params_extra: ClassVar = {
+        "valid_raw_types": [R_BOOL, R_INT, R_FLOAT, R_CATEGORY]
+    }
+    _default_ag_args_ensemble_extra: ClassVar = {
+        # Ray's start-up would eat a short limit, and one fold already uses every core.
+        "fold_fitting_strategy": "sequential_local",
+        "vary_seed_across_folds": True,
+    }
+
+    report: "Report | None" = None
+
+    @classmethod
+    def check_hyperparameters(cls, hyperparameters: dict[str, Any]) -> "Settings":
+        """Return the core's settings, or raise a `ValueError` that names the bad hyperparameter."""
+        from tabpack_core.settings import Settings
+
+        for name in hyperparameters.keys() & _SUPPLIED:
+            raise ValueError(f"AutoGluon supplies {name!r}: use its own {_SUPPLIED[name]} instead.")
+        return Settings.parse(
+            {
+                name: value
+                for name, value in hyperparameters.items()
+                if name not in (_RECIPE, "metric") and not name.startswith(("ag.", "ag_args"))
+            }
+        )
+
+    def _fit(
+        self,
+        X: pd.DataFrame,
+        y: pd.Series,
+        X_val: pd.DataFrame | None = None,
+        y_val: pd.Series | None = None,
+        time_limit: float | None = None,
+        num_cpus: int | None = None,
+        num_gpus: float = 0,
+        sample_weight: np.ndarray | None = None,
+        sample_weight_val: np.ndarray | None = None,
+        **kwargs: Any,
+    ) -> None:
+        start = time.monotonic()
+        from tabpack_core.budget import Budget
+        from tabpack_core.devices import find_hardware
+        from tabpack_core.inputs import Rows
+        from tabpack_core.learner import Learner
+        from tabpack_core.progress import describe
+        from tabpack_core.targets import Task
+
+        budget = Budget(None if time_limit is None else time_limit - (time.monotonic() - start))
+        hyperparameters = self._get_model_params()
+        settings = self.check_hyperparameters(hyperparameters)
+        device = self._resolve_fit_device(num_gpus)
+        hardware = find_hardware(device, num_cpus, self._memory_allowance())
+        is_classification = self.problem_type in (BINARY, MULTICLASS)
+        task = Task(
+            classes=list(range(self.num_classes)) if is_classification else None,
+            quantiles=list(map(float, self.quantile_levels))
+            if self.problem_type == QUANTILE
+            else None,
+        )
+        dtype = np.int64 if is_classification else np.float64
+        rows = Rows.check(self.preprocess(X, y=y), np.asarray(y, dtype), sample_weight)
+        validation = None
+        if X_val is not None and (sample_weight_val is None or np.any(sample_weight_val)):
+            X_held, y_held = self.preprocess(X_val), np.asarray(y_val, dtype)
+            validation = Rows.check(X_held, y_held, sample_weight_val, "_val")
+        sets = {"train": (X, y), "val": (X_val, y_val)}
+        curves = LearningCurves(self, sets | {"test": (kwargs.get("X_test"), kwargs.get("y_test"))})
+
+        def on_round(learner: Learner) -> None:
+            logger.log(15, f"\t{budget.elapsed():.1f} s: {describe(learner.report)}")
+            curves.add(learner.ensemble)
+
+        metric = self._selection_metric(hyperparameters.get("metric"))
+        learner = Learner(settings, task, None, hardware, budget, metric, on_round, True)
+        try:
+            if X_val is None and _RECIPE in hyperparameters:
+                self.model = learner.refit(rows, hyperparameters[_RECIPE])
+            else:
+                self.model = learner.fit(rows, validation)
+        except TimeoutError as error:
+            raise TimeLimitExceeded(str(error)) from error
+        except MemoryError as error:
+            raise NotEnoughMemoryError(str(error)) from error
+        self.report = learner.report
+        self.params_trained[_RECIPE] = learner.recipe
+        curves.save()
+
+    def _memory_allowance(self) -> int | None:
+        ratio = self.params_aux.get("max_memory_usage_ratio")
+        return None if ratio is None else int(ratio * ResourceManager.get_available_virtual_mem())
+
+    def _selection_metric(self, chosen: str | Scorer | None) -> "Metric | None":
+        from tabpack_core.criteria import Metric
+
+        if isinstance(chosen, str):
+            chosen = chosen.removeprefix("neg_")
+        scorer = get_metric(chosen or self.stopping_metric, self.problem_type, "metric")
+        if scorer.name in _LOSSES:
+            return None
+        return Metric(scorer.name, lambda y, p, weights: self.score_output(scorer, y, p, weights))
+
+    def score_output(
+        self, scorer: Scorer, y: Any, predictions: np.ndarray, weights: np.ndarray | None = None
+    ) -> float:
+        """Score what the core's ensemble returns."""
+        unified = self._unify(predictions)
+        return float(self.score_with_y_pred_proba(y, unified, metric=scorer, sample_weight=weights))
+
+    def _unify(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, 1] if self.problem_type == BINARY else predictions
+
+    def _predict_proba(self, X: pd.DataFrame, **kwargs: Any) -> np.ndarray:
+        n_jobs = kwargs.get("num_cpus") or self.fit_num_cpus
+        return self._unify(self.model.predict(self.preprocess(X, **kwargs), n_jobs=n_jobs))
+
+    def get_info(self, include_feature_metadata: bool = True) -> dict[str, Any]:
+        info = super().get_info(include_feature_metadata=include_feature_metadata)
+        return {**info, "members": self.report.selected if self.report else []}
+
+    def _get_default_searchspace(self) -> dict[str, Any]:
+        return search_space()
+
+    def _ag_params(self) -> set[str]:
+        return CURVE_PARAMETERS
+
+    def get_device(self) -> str:
+        return "cpu"
+
+    def _set_device(self, device: str) -> None:
+        """The ensemble always predicts on the CPU, wherever it was trained."""
+
+    @classmethod
+    def _class_tags(cls) -> dict[str, Any]:
+        return {"supports_learning_curves": True}
+
+    def _more_tags(self) -> dict[str, Any]:
+        return {"can_refit_full": True}

@@ -1,0 +1,30 @@
+"""What tuning varies, in AutoGluon and in TabArena: only what one run cannot vary by itself."""
+
+from itertools import product
+
+from autogluon.common.space import Categorical, Space
+
+# Each list's first entry leaves the choice to the default.
+_CAPACITY = [{}, {"width": 64}, {"width": 256}, {"depth": [3, 4]}, {"depth": [1, 2]}]
+_INPUTS = [
+    {},
+    {"d_embedding": 0},
+    {"sigma": [0.01, 0.2]},
+    {"sigma": [0.5, 8.0]},
+    {"numeric_transform": "robust", "activation": "silu"},
+]
+_REGULARISATION = [
+    {},
+    {"dropout": [0.0, 0.1], "weight_decay": [0.001, 0.05]},
+    {"dropout": [0.2, 0.6], "weight_decay": [0.05, 1.0]},
+    {"muon_lr": [0.001, 0.01], "adamw_lr": [0.0005, 0.005]},
+]
+
+
+def search_space() -> dict[str, Space]:
+    spaces = [a | b | c for a, b, c in product(_CAPACITY, _INPUTS, _REGULARISATION)]
+    return {
+        "space": Categorical(*spaces),
+        "batch_size": Categorical(None, 64, 128, 256, 512),
+        "selection": Categorical("blend", "online"),
+    }

@@ -1,0 +1,45 @@
+"""The clock of one fit."""
+
+import math
+import time
+from collections.abc import Callable
+
+
+class Budget:
+    """Time used and left. `reserve` is what finishing will cost, which training leaves alone."""
+
+    def __init__(self, limit: float | None, clock: Callable[[], float] = time.monotonic) -> None:
+        self.limit = limit
+        self.reserve = 0.0
+        self.cancelled = False
+        self._clock = clock
+        self._start = clock()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+
+    def elapsed(self) -> float:
+        return self._clock() - self._start
+
+    def left(self) -> float:
+        """Seconds until the limit."""
+        if self.cancelled:
+            return -math.inf
+        return math.inf if self.limit is None else self.limit - self.elapsed()
+
+    def allows(self, seconds: float = 0.0) -> bool:
+        """Whether work that takes `seconds` still leaves time to finish."""
+        return self.left() > self.reserve + seconds
+
+    def share(self, fraction: float) -> Callable[[], bool]:
+        """Return a test of whether work begun now is within that share of the limit, and in time."""
+        end = max(self.left() - fraction * (self.limit or 0), 0)
+        return lambda: self.limit is None or self.left() > end
+
+    def check(self) -> None:
+        """Refuse to go on when the limit has passed and nothing has been trained."""
+        if self.left() <= 0:
+            raise self.too_short()
+
+    def too_short(self) -> TimeoutError:
+        return TimeoutError(f"time_limit={self.limit:.3g} s ended before the first training step.")

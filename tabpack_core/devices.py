@@ -1,0 +1,133 @@
+"""Everything that depends on the hardware: device, precision, memory and threads."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import joblib
+import psutil
+import torch
+
+# A step holds Python's lock for about a tenth of its time. Beyond this many threads they would
+# queue for it, so further cores go to the matmuls inside each pack.
+_MAX_WORKERS = 8
+
+ParallelMap = Callable[[Callable[[Any], Any], Iterable[Any]], list[Any]]
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where a fit runs. `memory` is the number of bytes that the packs may draw on."""
+
+    device: torch.device
+    dtype: torch.dtype
+    cores: int
+    memory: int
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    @property
+    def workers(self) -> int:
+        """How many packs train at once."""
+        return min(self.cores, _MAX_WORKERS) if self.is_cpu else 1
+
+
+def find_hardware(device: str, n_jobs: int | None, memory: int | None = None) -> Hardware:
+    """Resolve the user's `device` and `n_jobs`, and pick the precision that is fast there."""
+    target = _find_device(device)
+    free = psutil.virtual_memory().available
+    if target.type == "cuda":
+        bfloat16 = torch.cuda.get_device_capability(target)[0] >= 8
+        cached = torch.cuda.memory_reserved(target) - torch.cuda.memory_allocated(target)
+        free = torch.cuda.mem_get_info(target)[0] + cached
+    else:
+        bfloat16 = target.type == "cpu" and _cpu_has_bfloat16()
+    dtype = torch.bfloat16 if bfloat16 else torch.float32
+    return Hardware(target, dtype, count_cores(n_jobs), min(free, memory or free))
+
+
+def count_cores(n_jobs: int | None) -> int:
+    """`None` and -1 mean every core that this process may use, -2 all but one, and so on."""
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, _usable_cores(physical=False))
+    return max(1, _usable_cores(physical=True) + 1 + (n_jobs or -1))
+
+
+@cache
+def _usable_cores(*, physical: bool) -> int:
+    cores = int(joblib.cpu_count())
+    return min(cores, psutil.cpu_count(logical=False) or cores) if physical else cores
+
+
+def _find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError):
+        device = torch.device("meta")
+    available = {
+        "cpu": lambda: True,
+        "cuda": lambda: (device.index or 0) < torch.cuda.device_count(),
+        "mps": torch.backends.mps.is_available,
+    }
+    if device.type not in available:
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps', got {name!r}.")
+    if not available[device.type]():
+        raise ValueError(f"device={name!r} is not available on this machine.")
+    if device.type == "cuda" and device.index is None:
+        # The current device is a per-thread setting, and packs train in threads of their own.
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def _cpu_has_bfloat16() -> bool:
+    # oneDNN also says yes where it only emulates bfloat16, and the CPU flag alone misses a
+    # oneDNN that is switched off or capped. Either way bfloat16 would be the slower type.
+    return bool(
+        torch.backends.mkldnn.is_available()
+        and torch.backends.mkldnn.enabled
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def synchronize(device: torch.device) -> None:
+    """Wait for queued kernels, so that the clock tells how much work is done."""
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Limit torch's own threads, and put the caller's setting back afterwards."""
+    before = torch.get_num_threads()
+    if before != count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if before != count:
+            torch.set_num_threads(before)
+
+
+@contextmanager
+def worker_pool(cores: int, cancel: Callable[[], None] = lambda: None) -> Iterator[ParallelMap]:
+    """Give a `map` that runs one task a thread: small matmuls do not spread over cores.
+
+    After an error or Ctrl-C, `cancel` tells the running tasks to return.
+    """
+    workers = min(cores, _MAX_WORKERS)
+    # Denormals are slow on many CPUs. The flag is per thread, so the caller's stays as it is.
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_flush_denormal, initargs=(True,))
+    with torch_threads(cores // workers), pool:
+        try:
+            yield lambda task, items: list(pool.map(torch.inference_mode()(task), items))
+        except BaseException:
+            cancel()
+            raise

@@ -1,0 +1,196 @@
+"""From a DataFrame to an encoded table. Fitted once, and shared by every interface."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+
+from tabpack_core.budget import Budget
+from tabpack_core.categorical import CategoricalColumn
+from tabpack_core.columns import find_kind, read_numbers
+from tabpack_core.devices import ParallelMap
+from tabpack_core.numeric import NumericColumn
+from tabpack_core.table import Layout, Table
+from tabpack_core.targets import Target
+
+Column = NumericColumn | CategoricalColumn
+
+# Quantiles and dtypes are read from this many rows at most.
+_SAMPLE_ROWS = 50_000
+# Columns are encoded this many rows at a time, so that temporaries stay in cache.
+_CHUNK_ROWS = 16_384
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The fitted columns, in the order of the training frame."""
+
+    columns: list[Column]
+    transforms: tuple[str, ...]
+
+    def layout(self, n_outputs: int) -> Layout:
+        return Layout(
+            sum(column.n_numeric for column in self.columns),
+            tuple(column.n_slots for column in self.columns if column.n_slots),
+            tuple(len(column.levels) + 1 for column in self.columns if _embeds(column)),  # type: ignore[union-attr]
+            n_outputs,
+        )
+
+    @cached_property
+    def _places(self) -> list[list[int]]:
+        """Where each column starts among the numeric, slot and level columns, and their totals."""
+        sizes = [(c.n_numeric, c.n_slots > 0, _embeds(c)) for c in self.columns]
+        return list(np.cumsum([(0, 0, 0), *sizes], axis=0).tolist())
+
+    def encode(self, X: pd.DataFrame, rows: np.ndarray | None = None) -> Table:
+        """Encode `rows` of a frame whose columns are in the training order."""
+        table = self._allocate(len(X) if rows is None else len(rows))
+        self._fill(table, slice(None), _columns(X), rows, {})
+        return table
+
+    def _allocate(self, n_rows: int) -> Table:
+        n_numeric, n_slots, n_levels = self._places[-1]
+        few_slots = all(column.n_slots < 128 for column in self.columns)
+        return Table(
+            self.transforms,
+            torch.empty(len(self.transforms), n_rows, n_numeric, dtype=torch.float32),
+            torch.empty(n_rows, n_slots, dtype=torch.int8 if few_slots else torch.int16),
+            torch.empty(n_rows, n_levels, dtype=torch.int16),
+        )
+
+    def _fill(
+        self,
+        table: Table,
+        into: slice,
+        sources: list[pd.Series],
+        rows: np.ndarray | None,
+        known: dict[int, tuple[np.ndarray, np.ndarray | None]],
+    ) -> None:
+        """Write rows `into` of the table. `known` has the codes and statistics that fit made."""
+        numeric = table.numeric.numpy()[:, into]
+        slots, levels = table.slots.numpy()[into], table.levels.numpy()[into]
+        for index, source in enumerate(sources):
+            column = self.columns[index]
+            at_numeric, at_slot, at_level = self._places[index]
+            if isinstance(column, NumericColumn):
+                values = _numbers(source, rows, column.kind)
+                if column.n_numeric:
+                    numeric[:, :, at_numeric] = column.transform(values, self.transforms)
+            else:
+                if index in known:
+                    values, statistics = known[index][0][into], known[index][1]
+                else:
+                    values, statistics = column.codes(_take(source, rows)), None
+                if column.statistics is not None:
+                    features = column.statistics[values] if statistics is None else statistics[into]
+                    numeric[:, :, at_numeric : at_numeric + column.n_numeric] = features
+                    levels[:, at_level] = values
+            if column.n_slots:
+                slots[:, at_slot] = column.slots(values)
+        numeric[np.isnan(numeric)] = 0
+
+    def to_state(self) -> dict[str, Any]:
+        columns = [
+            {"type": type(column).__name__, **_plain(asdict(column))} for column in self.columns
+        ]
+        return {"columns": columns, "transforms": list(self.transforms)}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        columns: list[Column] = []
+        for saved in map(dict, state["columns"]):
+            if saved.pop("type") == "NumericColumn":
+                ranks = {name: tuple(np.array(pair)) for name, pair in saved["ranks"].items()}
+                columns.append(NumericColumn(**saved | {"ranks": ranks}))
+            else:
+                if saved["statistics"] is not None:
+                    saved["statistics"] = np.array(saved["statistics"], np.float32)
+                columns.append(CategoricalColumn(**saved))
+        return cls(columns, tuple(state["transforms"]))
+
+
+def fit_encoder(
+    X: pd.DataFrame,
+    rows: np.ndarray,
+    target: Target,
+    *,
+    transforms: Sequence[str],
+    enriched: bool,
+    rng: np.random.Generator,
+    budget: Budget,
+    parallel: ParallelMap,
+) -> tuple[Encoder, Table]:
+    """Fit on `rows` of `X`, whose `target` is given, and encode them.
+
+    `enriched` adds what the paper lacks: flags for missing numbers, and statistics and
+    embeddings in place of a wide one-hot block for columns with many levels.
+    """
+    sample = rows
+    if len(rows) > _SAMPLE_ROWS:
+        sample = rows[np.sort(rng.choice(len(rows), _SAMPLE_ROWS, replace=False))]
+    sources = _columns(X)
+    columns: list[Column] = []
+    known: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}
+    for index, source in enumerate(sources):
+        budget.check()
+        is_plain = source.dtype.kind in "biuf"
+        kind = find_kind(source if is_plain else source.take(sample))
+        if kind != "category":
+            values = _numbers(source, sample, kind)
+            columns.append(
+                NumericColumn.fit(
+                    values, kind, transforms=transforms, flag_missing=enriched, rng=rng
+                )
+            )
+            continue
+        column, codes = CategoricalColumn.fit(
+            source.take(rows), max_one_hot=32 if enriched else 4096
+        )
+        statistics = None
+        if column.has_many_levels:
+            column, statistics = column.with_statistics(codes, *target.summaries, rng)
+        columns.append(column)
+        known[index] = codes, statistics
+
+    encoder = Encoder(columns, tuple(transforms))
+    table = encoder._allocate(len(rows))
+
+    def fill(start: int) -> None:
+        budget.check()
+        into = slice(start, start + _CHUNK_ROWS)
+        encoder._fill(table, into, sources, rows[into], known)
+
+    parallel(fill, range(0, len(rows), _CHUNK_ROWS))
+    return encoder, table
+
+
+def _embeds(column: Column) -> bool:
+    return isinstance(column, CategoricalColumn) and column.has_many_levels
+
+
+def _columns(X: pd.DataFrame) -> list[pd.Series]:
+    return [column for _, column in X.items()]
+
+
+def _take(column: pd.Series, rows: np.ndarray | None) -> pd.Series:
+    return column if rows is None else column.take(rows)
+
+
+def _numbers(column: pd.Series, rows: np.ndarray | None, kind: str) -> np.ndarray:
+    values = column.values
+    if kind == "number" and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        # Past pandas, whose cost for each column would dominate on wide tables and single rows.
+        return (values if rows is None else values[rows]).astype(np.float64)
+    return read_numbers(_take(column, rows), kind)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray) else value

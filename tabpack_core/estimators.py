@@ -1,0 +1,235 @@
+"""TabPack as scikit-learn estimators."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from tabpack_core.budget import Budget
+from tabpack_core.devices import find_hardware
+from tabpack_core.ensemble import Ensemble
+from tabpack_core.inputs import Rows, align_columns, as_floats, as_frame
+from tabpack_core.learner import Learner
+from tabpack_core.members import Number
+from tabpack_core.progress import show_progress
+from tabpack_core.report import Report
+from tabpack_core.scorers import make_metric
+from tabpack_core.settings import Settings, check_n_jobs, check_time_limit
+from tabpack_core.targets import Task
+
+
+class _TabPack(BaseEstimator, ABC):
+    ensemble_: Ensemble
+    report_: Report
+
+    def __init__(
+        self,
+        *,
+        preset: str = "auto",
+        time_limit: float | None = None,
+        n_members: int | None = None,
+        batch_size: int | None = None,
+        max_steps: int | None = None,
+        space: Mapping[str, Any] | None = None,
+        members: Sequence[Mapping[str, Any]] | None = None,
+        metric: Any = None,
+        selection: str | None = None,
+        max_ensemble_size: int | None = None,
+        patience: int | None = None,
+        ensemble_patience: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+        device: str = "auto",
+        verbose: int = 0,
+    ) -> None:
+        self.preset = preset
+        self.time_limit = time_limit
+        self.n_members = n_members
+        self.batch_size = batch_size
+        self.max_steps = max_steps
+        self.space = space
+        self.members = members
+        self.metric = metric
+        self.selection = selection
+        self.max_ensemble_size = max_ensemble_size
+        self.patience = patience
+        self.ensemble_patience = ensemble_patience
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.device = device
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Train and select an ensemble. With no validation rows, some rows are held out.
+
+        Ctrl-C propagates, and leaves the estimator fitted with the ensemble so far.
+        """
+        budget = Budget(check_time_limit(self.time_limit))
+        hyperparameters = {item.name: getattr(self, item.name) for item in fields(Settings)}
+        if isinstance(self.random_state, np.random.RandomState):
+            hyperparameters["random_state"] = self.random_state.randint(2**31)
+        settings = Settings.parse(hyperparameters)
+        hardware = find_hardware(self.device, check_n_jobs(self.n_jobs))
+        if not isinstance(self.verbose, Integral):
+            raise ValueError(f"verbose must be 0, 1 or 2, got {self.verbose!r}.")
+        if y is None:
+            raise ValueError("TabPack requires y to be passed, but the target y is None.")
+        if (X_val is None) != (y_val is None):
+            raise ValueError("Pass both X_val and y_val, or neither.")
+
+        frame, names = as_frame(X)
+        given = [column_or_1d(_unwrap(t), warn=True) for t in (y, y_val) if t is not None]
+        task, targets = self._read_targets(given)
+        rows, validation = Rows.check(frame, targets[0], sample_weight), None
+        if X_val is not None:
+            aligned = align_columns(X_val, names, frame.shape[1])
+            validation = Rows.check(aligned, targets[1], None, "_val")
+        metric = make_metric(self.metric, task)
+
+        with show_progress(int(self.verbose), budget.limit) as on_round:
+            learner = Learner(settings, task, names, hardware, budget, metric, on_round)
+            try:
+                learner.fit(rows, validation)
+            finally:
+                if learner.ensemble is not None:
+                    self.ensemble_, self.report_ = learner.ensemble, learner.report
+                    self.n_features_in_ = frame.shape[1]
+        return self
+
+    @abstractmethod
+    def _read_targets(self, given: list[np.ndarray]) -> tuple[Task, list[np.ndarray]]:
+        """Return the task, and `y` and any `y_val` as class indices or floats."""
+
+    def _predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.ensemble_.predict(X, n_jobs=check_n_jobs(self.n_jobs))
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        if self.ensemble_.names is None:
+            raise AttributeError("The estimator was fitted without column names.")
+        return np.array(self.ensemble_.names, dtype=object)
+
+    @property
+    def members_(self) -> pd.DataFrame:
+        """The selected checkpoints, with their step, weight, score and hyperparameters."""
+        check_is_fitted(self)
+        return self.report_.members
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """The ensemble's validation score at each evaluation."""
+        check_is_fitted(self)
+        return self.report_.history
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+
+class TabPackClassifier(ClassifierMixin, _TabPack):
+    """An ensemble of MLPs for classes, trained as one pack. See docs/hyperparameters.md.
+
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True, as_frame=True)
+    >>> TabPackClassifier(time_limit=5).fit(X, y).predict_proba(X).shape
+    (178, 3)
+    """
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return [rows, classes] probabilities, in the order of `classes_`."""
+        return self._predict(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        indices = self._predict(X).argmax(1)
+        return np.asarray(self.classes_[indices])
+
+    @property
+    def classes_(self) -> np.ndarray:
+        classes = self.ensemble_.task.classes or []
+        return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+
+    def _read_targets(self, given: list[np.ndarray]) -> tuple[Task, list[np.ndarray]]:
+        if any(pd.isna(y).any() for y in given):
+            raise ValueError("The target y or y_val has missing (NaN) labels.")
+        found = [pd.factorize(y) for y in given]
+        labels = [np.asarray(label).item() for _, distinct in found for label in distinct]
+        kinds = {isinstance(x, str) if isinstance(x, str | int | float) else None for x in labels}
+        if None in kinds or len(kinds) > 1:
+            raise ValueError("The target's labels must be all strings or all numbers.")
+        if kinds == {False} and not np.isfinite(np.array(labels, float)).all():
+            raise ValueError("The target y or y_val has infinite labels.")
+        if kinds == {False} and type_of_target(np.array(labels)) == "continuous":
+            raise ValueError("Unknown label type: the target is continuous. Use TabPackRegressor.")
+        classes = sorted(set(labels))
+        index = pd.Index(classes, dtype=object)
+        codes = [index.get_indexer(distinct.astype(object))[codes] for codes, distinct in found]
+        return Task(classes=classes), codes
+
+
+class TabPackRegressor(RegressorMixin, _TabPack):
+    """An ensemble of MLPs for a number, trained as one pack. See docs/hyperparameters.md.
+
+    With `quantiles`, `predict` returns one column for each of those levels.
+
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> TabPackRegressor(time_limit=5, quantiles=[0.1, 0.9]).fit(X, y).predict(X).shape
+    (442, 2)
+    """
+
+    def __init__(
+        self,
+        *,
+        preset: str = "auto",
+        time_limit: float | None = None,
+        quantiles: Sequence[float] | None = None,
+        n_members: int | None = None,
+        batch_size: int | None = None,
+        max_steps: int | None = None,
+        space: Mapping[str, Any] | None = None,
+        members: Sequence[Mapping[str, Any]] | None = None,
+        metric: Any = None,
+        selection: str | None = None,
+        max_ensemble_size: int | None = None,
+        patience: int | None = None,
+        ensemble_patience: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+        device: str = "auto",
+        verbose: int = 0,
+    ) -> None:
+        # scikit-learn reads the parameters from this signature, so it has to list them all.
+        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predict(X)
+
+    def _read_targets(self, given: list[np.ndarray]) -> tuple[Task, list[np.ndarray]]:
+        levels = None
+        if self.quantiles is not None:
+            kind = Number(1e-6, 1 - 1e-6)
+            levels = [kind.check("Each of quantiles", q) for q in np.ravel(self.quantiles).tolist()]
+            if not levels:
+                raise ValueError("quantiles must list at least one level, or be None.")
+        return Task(quantiles=levels), [as_floats(y, "The target y") for y in given]
+
+
+def _unwrap(y: Any) -> np.ndarray:
+    """Return a NumPy target, in which nullable dtypes keep their labels' types."""
+    if isinstance(y, pd.Series | pd.DataFrame):
+        return y.to_numpy()
+    if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
+        return np.array(y, dtype=object)
+    return np.asarray(y)

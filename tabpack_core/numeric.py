@@ -1,0 +1,116 @@
+"""A numeric column's fitted transforms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import ndtri
+
+# Beyond these, values only count as extreme. They keep differences and squares finite.
+_RAW_BOUND = 1e300
+_SCALED_BOUND = 1e30
+PLAIN_BOUND = 1e6
+ROBUST_BOUND = 3.0
+
+
+@dataclass(frozen=True)
+class NumericColumn:
+    """One numeric column. Values are centred and scaled first, so its units do not matter.
+
+    `ranks` maps a quantile transform's name to its knots and their shares of the rows. A
+    two-valued column is one-hot instead of transformed, and a constant one is neither.
+    """
+
+    kind: str
+    center: float
+    scale: float
+    low: float
+    high: float
+    n_values: int
+    flags_missing: bool
+    ranks: dict[str, tuple[np.ndarray, np.ndarray]]
+
+    @classmethod
+    def fit(
+        cls,
+        values: np.ndarray,
+        kind: str,
+        *,
+        transforms: Sequence[str],
+        flag_missing: bool,
+        rng: np.random.Generator,
+    ) -> Self:
+        has_missing = bool(np.isnan(values).any())
+        finite = np.sort(values[np.isfinite(values)]).clip(-_RAW_BOUND, _RAW_BOUND)
+        if not len(finite):
+            return cls(kind, 0.0, 1.0, 0.0, 0.0, 0, False, {})
+        n = len(finite)
+        center = float(finite[n // 2])
+        spread = finite[3 * n // 4] - finite[n // 4]
+        if spread == 0:  # Mostly one value: measure by the others.
+            others = np.abs(finite[finite != center] - center)
+            spread = np.median(others) if len(others) else 1.0
+        scaled = _scale(finite, center, spread)
+        n_values = min(3, 1 + int(np.count_nonzero(scaled[1:] != scaled[:-1])))
+        ranks = {}
+        if n_values > 2 and "quantile" in transforms:
+            ranks["quantile"] = _mid_ranks(scaled)
+        if n_values > 2 and "noisy_quantile" in transforms:
+            ranks["noisy_quantile"] = _noisy_ranks(scaled, rng)
+        flags = has_missing and (flag_missing or n_values <= 2)
+        low, high = float(scaled[0]), float(scaled[-1])
+        return cls(kind, center, float(spread), low, high, n_values, flags, ranks)
+
+    @property
+    def n_numeric(self) -> int:
+        return int(self.n_values > 2)
+
+    @property
+    def n_slots(self) -> int:
+        return 2 * (self.n_values == 2) + self.flags_missing
+
+    def transform(self, values: np.ndarray, transforms: Sequence[str]) -> list[np.ndarray]:
+        """Return the column under each transform. Missing values stay NaN."""
+        scaled = _scale(values, self.center, self.scale, self.low, self.high)
+        return [self._apply(name, scaled) for name in transforms]
+
+    def _apply(self, name: str, scaled: np.ndarray) -> np.ndarray:
+        if name == "robust":
+            return scaled / np.sqrt(1 + np.square(scaled / ROBUST_BOUND))
+        if name == "none":
+            return (scaled * self.scale + self.center).clip(-PLAIN_BOUND, PLAIN_BOUND)
+        return np.asarray(ndtri(np.interp(scaled, *self.ranks[name])))
+
+    def slots(self, values: np.ndarray) -> np.ndarray:
+        """Return each row's one-hot slot, counted from 1, or 0 for none."""
+        present: np.ndarray | int = 0
+        if self.n_values == 2:
+            present = 1 + (_scale(values, self.center, self.scale) > (self.low + self.high) / 2)
+        return np.where(np.isnan(values), self.n_slots * self.flags_missing, present)
+
+
+def _scale(
+    values: np.ndarray,
+    center: float,
+    scale: float,
+    low: float = -_SCALED_BOUND,
+    high: float = _SCALED_BOUND,
+) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.minimum(np.maximum((values - center) / scale, low), high)
+
+
+def _mid_ranks(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Knots at the middle of each run of ties, so that rounding a value barely moves it."""
+    n = len(ordered)
+    count = min(max(n // 4, 10), 200)
+    knots = np.unique(ordered[np.arange(count) * (n - 1) // (count - 1)])
+    return knots, (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / (2 * n)
+
+
+def _noisy_ranks(ordered: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's transform: evenly spaced quantiles, with noise to break ties."""
+    shares = np.linspace(0, 1, min(max(len(ordered) // 30, 10), 1000))
+    knots = np.quantile(ordered + rng.normal(0, 1e-5, len(ordered)), shares)
+    return knots, shares.clip(1e-7, 1 - 1e-7)

@@ -1,0 +1,117 @@
+"""The loss of each problem type: its gradient for training, and its value for selection."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_TINY = np.float32(1e-9)
+
+
+class Objective(ABC):
+    """Outputs and predictions are [members, outputs, rows]; a batch's target is [members, rows]."""
+
+    name: str
+    n_outputs: int = 1
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        """Return what the ensemble averages: probabilities or values, never logits."""
+        return outputs
+
+    @abstractmethod
+    def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
+        """Return the gradient of each row's loss by the outputs."""
+
+    @abstractmethod
+    def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the outputs that are best without looking at the features."""
+
+    @abstractmethod
+    def evidence(self, predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Reduce predictions to all that the loss needs, in a form that can be averaged."""
+
+    @abstractmethod
+    def losses(self, evidence: np.ndarray) -> np.ndarray:
+        """Return [..., rows] losses from [..., values, rows] evidence."""
+
+
+class _Classification(Objective):
+    name = "log_loss"
+
+    def losses(self, evidence: np.ndarray) -> np.ndarray:
+        return -np.log(evidence[..., 0, :] + _TINY)
+
+
+class Binary(_Classification):
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs.sigmoid()
+
+    def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
+        return outputs.sigmoid().sub_(target[:, None])
+
+    def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.diff(np.log(np.bincount(target, weights, 2) + 0.5))
+
+    def evidence(self, predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return np.where(target == 1, predictions, 1 - predictions)
+
+
+@dataclass
+class Multiclass(_Classification):
+    n_outputs: int
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        return outputs.softmax(1)
+
+    def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
+        index = target[:, None]
+        return outputs.softmax(1).scatter_add_(1, index, outputs.new_full(index.shape, -1))
+
+    def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        logits = np.log(np.bincount(target, weights, self.n_outputs) + 0.5)
+        return np.asarray(logits - logits.mean())
+
+    def evidence(self, predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return predictions[..., target, np.arange(len(target))][..., None, :]
+
+
+class Regression(Objective):
+    name = "rmse"
+
+    def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
+        return (outputs - target[:, None]).mul_(2)
+
+    def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([np.average(target, weights=weights)])
+
+    def evidence(self, predictions: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return predictions - target
+
+    def losses(self, evidence: np.ndarray) -> np.ndarray:
+        return np.square(evidence[..., 0, :])
+
+
+class Quantiles(Regression):
+    """Pinball loss at rising `levels`."""
+
+    name = "pinball_loss"
+
+    def __init__(self, levels: list[float]) -> None:
+        self.n_outputs = len(levels)
+        self._levels = np.array(levels, np.float32)[:, None]
+
+    def predict(self, outputs: Tensor) -> Tensor:
+        # Sorting never raises the loss, and an average of sorted members cannot cross.
+        return outputs.sort(1).values
+
+    def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
+        levels = torch.from_numpy(self._levels).to(outputs.device)
+        return (outputs > target[:, None]).to(outputs.dtype).sub_(levels).div_(self.n_outputs)
+
+    def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.quantile(target, self._levels[:, 0])
+
+    def losses(self, evidence: np.ndarray) -> np.ndarray:
+        return np.asarray((np.maximum(evidence, 0) - self._levels * evidence).mean(-2))
