@@ -71,7 +71,7 @@ class CategoricalColumn:
         return np.where(codes == 0, self.n_slots, slots) if self.flags_missing else slots
 
     def with_statistics(
-        self, codes: np.ndarray, targets: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+        self, codes: np.ndarray, targets: np.ndarray, weights: np.ndarray, seed: int
     ) -> tuple[Self, np.ndarray]:
         """Add each level's frequency and mean of the centred `targets` [features, rows].
 
@@ -79,7 +79,7 @@ class CategoricalColumn:
         alone, or members would read each row's target back from its input.
         """
         size = len(self.levels) + 1
-        cells = rng.integers(_FOLDS, size=len(codes)) * size + codes
+        cells = np.random.default_rng(seed).integers(_FOLDS, size=len(codes)) * size + codes
 
         def outside_each_fold(values: np.ndarray) -> np.ndarray:
             sums = np.bincount(cells, values, _FOLDS * size).reshape(_FOLDS, size)

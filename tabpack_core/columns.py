@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
+_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean"}
 _TIMES = {"datetime", "datetime64", "date"}
 _DURATIONS = {"timedelta", "timedelta64"}
 
@@ -20,9 +20,10 @@ def find_kind(column: pd.Series) -> str:
         return "number"
     if column.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: column {column.name!r}.")
-    present = column.dropna().astype(object)
-    inferred = infer_dtype(present)
-    if inferred in _NUMBERS or (inferred == "string" and _spells_fractions(present)):
+    inferred = "string" if column.dtype == "string" else infer_dtype(column)
+    if inferred.startswith(("mixed", "unknown")):  # Or only the missing values are of another type.
+        inferred = infer_dtype(column.dropna().astype(object))
+    if inferred in _NUMBERS or (inferred == "string" and _spells_fractions(column)):
         return "number"
     if inferred in _TIMES:
         return "time"
@@ -32,7 +33,8 @@ def find_kind(column: pd.Series) -> str:
 def _spells_fractions(texts: pd.Series) -> bool:
     # Whole numbers kept as text are often codes, so only fractions mark a measurement.
     try:
-        return bool((texts.astype(float) % 1 > 0).any())
+        texts.iloc[:100].dropna().astype(float)  # Most text fails here, at once.
+        return bool((texts.dropna().astype(float) % 1 > 0).any())
     except ValueError:
         return False
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Self
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -19,17 +20,19 @@ from tabpack_core.targets import Target
 
 Column = NumericColumn | CategoricalColumn
 
-# Quantiles and dtypes are read from this many rows at most.
+# Quantiles are read from this many rows at most.
 _SAMPLE_ROWS = 50_000
 # Columns are encoded this many rows at a time, so that temporaries stay in cache.
 _CHUNK_ROWS = 16_384
+_PATTERN_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """The fitted columns, in the order of the training frame."""
+    """The fitted columns, in the order that members see. `positions` finds each in the frame."""
 
     columns: list[Column]
+    positions: list[int]
     transforms: tuple[str, ...]
 
     def layout(self, n_outputs: int) -> Layout:
@@ -73,9 +76,10 @@ class Encoder:
         """Write rows `into` of the table. `known` has the codes and statistics that fit made."""
         numeric = table.numeric.numpy()[:, into]
         slots, levels = table.slots.numpy()[into], table.levels.numpy()[into]
-        for index, source in enumerate(sources):
-            column = self.columns[index]
-            at_numeric, at_slot, at_level = self._places[index]
+        for column, index, place in zip(self.columns, self.positions, self._places, strict=False):
+            if not column.n_numeric and not column.n_slots:
+                continue
+            source, (at_numeric, at_slot, at_level) = sources[index], place
             if isinstance(column, NumericColumn):
                 values = _numbers(source, rows, column.kind)
                 if column.n_numeric:
@@ -97,7 +101,7 @@ class Encoder:
         columns = [
             {"type": type(column).__name__, **_plain(asdict(column))} for column in self.columns
         ]
-        return {"columns": columns, "transforms": list(self.transforms)}
+        return {"columns": columns, "positions": self.positions, "transforms": list(self.transforms)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -110,7 +114,7 @@ class Encoder:
                 if saved["statistics"] is not None:
                     saved["statistics"] = np.array(saved["statistics"], np.float32)
                 columns.append(CategoricalColumn(**saved))
-        return cls(columns, tuple(state["transforms"]))
+        return cls(columns, state["positions"], tuple(state["transforms"]))
 
 
 def fit_encoder(
@@ -133,30 +137,35 @@ def fit_encoder(
     if len(rows) > _SAMPLE_ROWS:
         sample = rows[np.sort(rng.choice(len(rows), _SAMPLE_ROWS, replace=False))]
     sources = _columns(X)
+    seed = int(rng.integers(2**31))
     columns: list[Column] = []
+    patterns: list[int] = []
     known: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}
     for index, source in enumerate(sources):
         budget.check()
-        is_plain = source.dtype.kind in "biuf"
-        kind = find_kind(source if is_plain else source.take(sample))
+        kind = find_kind(source)
         if kind != "category":
             values = _numbers(source, sample, kind)
             columns.append(
                 NumericColumn.fit(
-                    values, kind, transforms=transforms, flag_missing=enriched, rng=rng
+                    values, kind, transforms=transforms, flag_missing=enriched, seed=seed
                 )
             )
+            patterns.append(crc32(np.argsort(values[:_PATTERN_ROWS], kind="stable").tobytes()))
             continue
         column, codes = CategoricalColumn.fit(
             source.take(rows), max_one_hot=32 if enriched else 4096
         )
         statistics = None
         if column.has_many_levels:
-            column, statistics = column.with_statistics(codes, *target.summaries, rng)
+            column, statistics = column.with_statistics(codes, *target.summaries, seed)
         columns.append(column)
+        patterns.append(crc32(codes[:_PATTERN_ROWS].tobytes()))
         known[index] = codes, statistics
 
-    encoder = Encoder(columns, tuple(transforms))
+    # Ordered by their contents, the columns give the same fit whatever their order or names.
+    positions = sorted(range(len(columns)), key=patterns.__getitem__)
+    encoder = Encoder([columns[index] for index in positions], positions, tuple(transforms))
     table = encoder._allocate(len(rows))
 
     def fill(start: int) -> None:

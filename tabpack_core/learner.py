@@ -68,7 +68,7 @@ class Learner:
             loss, wanted = Loss(target), make_criterion(self.metric, target, validation.y)
             table = encoder.encode(validation.X, validation.index).to(self.hardware.device)
             plan = make_plan(
-                settings, course.layout, self.hardware, budget.limit, len(rows), len(table), rng
+                settings, course.layout, self.hardware, budget.limit, len(rows), len(table), self.task.classes is None, rng
             )
             course = replace(course, batch_size=plan.batch_size)
             criterion = loss if plan.selection == "blend" else wanted

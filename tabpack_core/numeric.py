@@ -39,7 +39,7 @@ class NumericColumn:
         *,
         transforms: Sequence[str],
         flag_missing: bool,
-        rng: np.random.Generator,
+        seed: int,
     ) -> Self:
         has_missing = bool(np.isnan(values).any())
         finite = np.sort(values[np.isfinite(values)]).clip(-_RAW_BOUND, _RAW_BOUND)
@@ -57,7 +57,7 @@ class NumericColumn:
         if n_values > 2 and "quantile" in transforms:
             ranks["quantile"] = _mid_ranks(scaled)
         if n_values > 2 and "noisy_quantile" in transforms:
-            ranks["noisy_quantile"] = _noisy_ranks(scaled, rng)
+            ranks["noisy_quantile"] = _noisy_ranks(scaled, np.random.default_rng(seed))
         flags = has_missing and (flag_missing or n_values <= 2)
         low, high = float(scaled[0]), float(scaled[-1])
         return cls(kind, center, float(spread), low, high, n_values, flags, ranks)

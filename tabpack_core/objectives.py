@@ -36,12 +36,23 @@ class Objective(ABC):
     def losses(self, evidence: np.ndarray) -> np.ndarray:
         """Return [..., rows] losses from [..., values, rows] evidence."""
 
+    @abstractmethod
+    def surprise(self, evidence: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the loss of [values, rows] evidence as a mean negative log-likelihood, up to a
+        constant, and its gradient. The rows' `shares` sum to one.
+
+        On that scale, one prior suits every problem type.
+        """
+
 
 class _Classification(Objective):
     name = "log_loss"
 
     def losses(self, evidence: np.ndarray) -> np.ndarray:
         return -np.log(evidence[..., 0, :] + _TINY)
+
+    def surprise(self, evidence: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
+        return (self.losses(evidence) * shares).sum(), -shares / (evidence + _TINY)
 
 
 class Binary(_Classification):
@@ -92,6 +103,10 @@ class Regression(Objective):
     def losses(self, evidence: np.ndarray) -> np.ndarray:
         return np.square(evidence[..., 0, :])
 
+    def surprise(self, evidence: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
+        variance = (self.losses(evidence) * shares).sum() + _TINY
+        return np.log(variance) / 2, evidence * shares / variance
+
 
 class Quantiles(Regression):
     """Pinball loss at rising `levels`."""
@@ -115,3 +130,8 @@ class Quantiles(Regression):
 
     def losses(self, evidence: np.ndarray) -> np.ndarray:
         return np.asarray((np.maximum(evidence, 0) - self._levels * evidence).mean(-2))
+
+    def surprise(self, evidence: np.ndarray, shares: np.ndarray) -> tuple[float, np.ndarray]:
+        spread = (self.losses(evidence) * shares).sum() + _TINY
+        slopes = ((evidence > 0) - self._levels) / self.n_outputs
+        return np.log(spread), slopes * shares / spread

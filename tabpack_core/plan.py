@@ -77,13 +77,14 @@ def make_plan(
     limit: float | None,
     n_rows: int,
     n_validation: int,
+    is_regression: bool,
     rng: np.random.Generator,
 ) -> Plan:
     preset = PRESETS[settings.preset]
     # With no limit, the work depends on the table alone, so the cores do not change the result.
     unlimited_work = 200 * max(1, math.sqrt(n_rows / 50_000))
     work = unlimited_work if limit is None else limit * costs.speed(hardware)
-    job = Job(layout, n_rows, work * (1 if hardware.dtype == torch.bfloat16 else 1 / 3))
+    job = Job(layout, n_rows, is_regression, work * (1 if hardware.dtype == torch.bfloat16 else 1 / 3))
     chosen = settings.space or {}
     ranges = preset.space(job, has_embeddings=chosen.get("d_embedding") != [0])
     space = check_space({"numeric_transform": preset.transforms, **ranges}) | dict(chosen)

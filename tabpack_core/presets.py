@@ -17,6 +17,7 @@ class Job:
 
     layout: Layout
     n_rows: int
+    is_regression: bool
     work: float
 
 
@@ -24,7 +25,7 @@ class Preset(ABC):
     """The defaults behind `Settings`."""
 
     recipe: Recipe
-    transforms: list[str]
+    transforms: tuple[str, ...]
     selection: str
     max_ensemble_size: int
     is_adaptive: bool
@@ -46,7 +47,7 @@ class Paper(Preset):
     """Sections 3.7 and F.3 of the paper, with the details of its published runs."""
 
     recipe = Recipe(FIVE_STEPS, padded_embedding=32)
-    transforms = ["noisy_quantile"]
+    transforms = ("noisy_quantile",)
     selection = "online"
     max_ensemble_size = 32
     is_adaptive = False
@@ -73,29 +74,31 @@ class Paper(Preset):
 class Auto(Preset):
     """Small members, raced against the budget."""
 
-    recipe = Recipe(THREE_STEPS, averaging=0.1, starts_at_constant=True)
-    transforms = ["quantile", "robust"]
+    recipe = Recipe(THREE_STEPS, averaging=0.15, starts_at_constant=True)
+    transforms = ("quantile", "robust")
     selection = "blend"
-    max_ensemble_size = 16
+    max_ensemble_size = 12
     is_adaptive = True
 
     def space(self, job: Job, has_embeddings: bool) -> dict[str, Any]:
-        room = 400 / max(job.layout.n_numeric, 1)
+        room = 500 / max(job.layout.n_numeric, 1)
+        is_regression = job.is_regression
         return {
-            "depth": (2, 3),
+            "depth": (1, 3),
             "width": 128,
-            "dropout": (0, 0.4),
-            "d_embedding": min(16, 4 * math.floor(room / 4)),
+            "dropout": (0, 0.15 if is_regression else 0.4),
+            "numeric_transform": ["quantile", "quantile", "robust"],
+            "d_embedding": min(8, 4 * math.floor(room / 4)),
             "sigma": (0.02, 2),
-            "d_level": 4,
-            "gates": ["embedded", "closed"],
-            "muon_lr": (5e-3, 0.05),
-            "adamw_lr": (2e-3, 0.02),
-            "weight_decay": (3e-3, 0.3),
+            "d_level": {"choices": [0, 4]},
+            "gates": ["closed", "closed", "open"],
+            "muon_lr": (4e-3, 0.06),
+            "adamw_lr": (1.5e-3, 0.025),
+            "weight_decay": (2e-3, 0.2) if is_regression else (0.01, 1),
         }
 
     def batch_size(self, job: Job) -> int:
-        return 256 if job.n_rows < 20_000 else 512
+        return 128 if job.n_rows < 4000 else 256 if job.n_rows < 15_000 else 512
 
     def patiences(self, epoch: int) -> tuple[Patience, Patience]:
         return Patience(60, 0.7, 1e-3), Patience(100, 1.0, 5e-4)

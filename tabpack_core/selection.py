@@ -12,6 +12,9 @@ from tabpack_core.criteria import Criterion
 
 Proceed = Callable[[], bool]
 
+_PRIOR_STRENGTH = 2.0
+_BLEND_STEPS = 40
+
 
 def greedy(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Proceed) -> np.ndarray:
     """From the best candidate, add whichever helps most, without replacement, while any does."""
@@ -44,4 +47,35 @@ def mix(weights: np.ndarray, evidence: np.ndarray) -> np.ndarray:
 
 
 def blend(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Proceed) -> np.ndarray:
-    return greedy(evidence, criterion, size, proceed)
+    """Minimise the loss, with a pull towards equal weights that fades as rows grow many.
+
+    Greedy selection follows the noise of a few validation rows. Here a candidate gains weight
+    only as far as the rows' likelihood pays for it. The `size` heaviest candidates are kept.
+    """
+    target = criterion.target
+    shares = target.row_weights / target.row_weights.sum()
+    pull = _PRIOR_STRENGTH * float(np.square(shares).sum())
+    flat = evidence.reshape(len(evidence), -1)
+
+    def assess(logits: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+        logits = logits - np.logaddexp.reduce(logits)
+        weights = np.exp(logits)
+        value, slope = target.task.objective.surprise(mix(weights, evidence), shares)
+        gradient = np.einsum("cn,n->c", flat, slope.ravel().astype(flat.dtype)) + pull * logits
+        return logits, value + pull * (weights * logits).sum(), gradient
+
+    # Mirror descent, at a rate that grows while steps succeed. 1 / pull would be the exact step
+    # for a linear loss, so no larger rate can help.
+    (logits, value, gradient), rate = assess(np.zeros(len(evidence))), 0.1 / pull
+    for _ in range(_BLEND_STEPS):
+        trial = assess(logits - rate * gradient)
+        gain = value - trial[1]
+        if gain >= 0:
+            logits, value, gradient = trial
+        rate = min(1.5 * rate, 1 / pull) if gain >= 0 else rate / 4
+        if 0 <= gain < 0.003 * pull or not proceed():
+            break
+    weights = np.exp(logits)
+    weights[np.argsort(-weights, kind="stable")[size:]] = 0
+    weights[weights < 0.02 * weights.max()] = 0
+    return np.asarray(weights / weights.sum())

@@ -1,0 +1,236 @@
+"""A pack against the same MLPs trained alone, with autograd and torch's own optimizers."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tabpack_core.devices import Hardware, torch_threads
+from tabpack_core.members import Member
+from tabpack_core.optimizers import FIVE_STEPS, THREE_STEPS, orthogonalize
+from tabpack_core.randomness import DropoutMasks, batch_rows
+from tabpack_core.table import Layout, Table
+from tabpack_core.targets import Task
+from tabpack_core.trainer import Course, PackTrainer, Recipe
+
+CPU = torch.device("cpu")
+ROWS, BATCH, STEPS = 100, 32, 6
+TASKS = {
+    "regression": Task(),
+    "binary": Task(classes=[0, 1]),
+    "multiclass": Task(classes=[0, 1, 2]),
+    "quantile": Task(quantiles=[0.1, 0.5, 0.8]),
+}
+MIXED = [
+    Member(depth=3, width=24, d_embedding=4, sigma=1.0, dropout=0.3, muon_lr=0.02, seed=1),
+    Member(depth=2, width=48, d_embedding=8, d_level=2, gates="open", weight_decay=0.5, seed=2),
+    Member(depth=2, width=16, d_embedding=0, numeric_transform="robust", adamw_lr=0.01, seed=3),
+    Member(depth=1, width=40, d_embedding=3, d_level=3, dropout=0.1, adamw_lr=0.004, seed=4),
+]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with torch_threads(1):
+        yield
+
+
+def make_course(task, dtype=torch.float32, averaging=0.0):
+    rng = np.random.default_rng(0)
+    table = Table(
+        ("quantile", "robust"),
+        torch.tensor(rng.normal(size=(2, ROWS, 3)), dtype=torch.float32),
+        torch.tensor(rng.integers(0, [4, 3], (ROWS, 2)), dtype=torch.int8),
+        torch.tensor(rng.integers(0, [5, 7], (ROWS, 2)), dtype=torch.int16),
+    )
+    y = rng.integers(len(task.classes), size=ROWS) if task.classes else rng.normal(size=ROWS)
+    return Course(
+        table,
+        task.encode(y, rng.uniform(0.5, 2, ROWS)),
+        Layout(3, (3, 2), (5, 7), task.objective.n_outputs),
+        rng.permutation(ROWS),
+        BATCH,
+        Recipe(FIVE_STEPS, averaging, padded_embedding=8),
+        Hardware(CPU, dtype, 1, 2**30),
+    )
+
+
+class PlainMLP(nn.Module):
+    """The paper's model, with rows first and the gates applied to the inputs."""
+
+    def __init__(self, member, start):
+        super().__init__()
+        self.member = member
+        self.blocks = [b for b in ("numeric", "periodic", "one_hot", "levels") if f"{b}.beta" in start]
+        self.own = nn.ParameterDict()
+        for name, value in start.items():
+            block, part = name.split(".")
+            if block in self.blocks and part != "weight":
+                embedded = block == "periodic" or (block == "numeric" and member.d_embedding)
+                is_fixed = part in ("alpha", "beta") and member.gates == "embedded" and not embedded
+                self.own[f"{block}_{part}"] = nn.Parameter(value.clone(), not is_fixed)
+        start = start | {"layer0.weight": torch.cat([start[f"{b}.weight"] for b in self.blocks], 1)}
+        self.layers = nn.ModuleList()
+        for name in [*(f"layer{i}" for i in range(member.depth)), "head"]:
+            layer = nn.Linear(*reversed(start[f"{name}.weight"].shape))
+            layer.load_state_dict(
+                {"weight": start[f"{name}.weight"], "bias": start[f"{name}.bias"][:, 0]}
+            )
+            self.layers.append(layer)
+
+    def forward(self, table, rows, masks=None):
+        own, x = self.own, table.numeric[table.transforms.index(self.member.numeric_transform), rows]
+        slots = table.slots[rows].long()
+        one_hot = [F.one_hot(slots[:, 0], 4)[:, 1:], F.one_hot(slots[:, 1], 3)[:, 1:]]
+        inputs = {"numeric": x, "one_hot": torch.cat(one_hot, 1)}
+        if "periodic" in self.blocks:
+            turns = own["periodic_frequency"][..., 0] * x[:, None] + own["periodic_bias"][..., 0]
+            inputs["periodic"] = torch.cos(2 * math.pi * turns).flatten(1)
+        if "levels" in self.blocks:
+            codes = table.levels[rows].long() + torch.tensor([0, 5])
+            inputs["levels"] = F.embedding(codes, own["levels_vectors"].T).mT.flatten(1)
+        h = torch.cat([own[f"{b}_alpha"] * inputs[b] + own[f"{b}_beta"] for b in self.blocks], 1)
+        for index, layer in enumerate(self.layers[:-1]):
+            h = getattr(F, self.member.activation)(layer(h))
+            h = h * masks[index][0].T if masks else h
+        return self.layers[-1](h)
+
+
+def plain_loss(task, outputs, y):
+    if task.quantiles:
+        levels, miss = torch.tensor(task.quantiles), y[:, None] - outputs
+        return torch.maximum(levels * miss, (levels - 1) * miss).mean(1)
+    if task.classes is None:
+        return F.mse_loss(outputs[:, 0], y, reduction="none")
+    if len(task.classes) == 2:
+        return F.binary_cross_entropy_with_logits(outputs[:, 0], y.float(), reduction="none")
+    return F.cross_entropy(outputs, y, reduction="none")
+
+
+@torch.no_grad()
+def plain_muon_(weight, momentum, member, columns):
+    """Written out, because `torch.optim.Muon` computes in bfloat16 only."""
+    momentum.mul_(0.95).add_(weight.grad, alpha=0.05)
+    x = 0.05 * weight.grad + 0.95 * momentum
+    x = x / (x.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    weight.mul_(1 - member.muon_lr * member.weight_decay)
+    weight.sub_(member.muon_lr * math.sqrt(max(1, len(weight) / columns)) * x)
+
+
+def train_alone(member, course):
+    model = PlainMLP(member, PackTrainer([member], course).snapshot(0))
+    muon = [layer.weight for layer in model.layers[:-1]] if member.optimizer == "muon" else []
+    momenta = [torch.zeros_like(weight) for weight in muon]
+    groups = [
+        {"params": p, "weight_decay": 0 if name.endswith(("bias", "beta")) else member.weight_decay}
+        for name, p in model.named_parameters()
+        if not any(p is weight for weight in muon)
+    ]
+    adamw = torch.optim.AdamW(groups, lr=member.adamw_lr)
+    dropout = DropoutMasks([member], BATCH, CPU, torch.float32)
+    y, weights = course.tensors
+    padded_inputs = 3 * (8 if member.d_embedding else 1) + 5 + 2 * member.d_level
+    for step in range(STEPS):
+        rows = batch_rows(member.seed, course.shuffle, step * BATCH, (step + 1) * BATCH)
+        outputs = model(course.table, rows, dropout.at(step + 1, [1] * member.depth))
+        model.zero_grad()
+        (plain_loss(course.target.task, outputs, y[rows]) * weights[rows]).mean().backward()
+        adamw.step()
+        for index, (weight, momentum) in enumerate(zip(muon, momenta, strict=True)):
+            plain_muon_(weight, momentum, member, member.width if index else padded_inputs)
+    outputs = model(course.table, np.arange(ROWS)).detach().T[None]
+    return course.target.task.objective.predict(outputs)[0].numpy()
+
+
+@pytest.mark.parametrize("problem", TASKS)
+@pytest.mark.parametrize(("optimizer", "activation"), [("muon", "relu"), ("adamw", "silu")])
+def test_each_member_of_a_mixed_pack_matches_the_same_mlp_trained_alone(
+    problem, optimizer, activation
+):
+    course = make_course(TASKS[problem])
+    members = [replace(m, optimizer=optimizer, activation=activation) for m in MIXED]
+    trainer = PackTrainer(members, course)
+    untrained = trainer.predict(course.table)
+    trainer.train(STEPS)
+    for member, before, after in zip(members, untrained, trainer.predict(course.table), strict=True):
+        np.testing.assert_allclose(after, train_alone(member, course), atol=2e-5)
+        assert np.abs(after - before).max() > 5e-4
+
+
+def test_padding_stays_exactly_zero():
+    trainer = PackTrainer(MIXED, make_course(TASKS["regression"]))
+    trainer.train(STEPS)
+    for index in range(len(MIXED)):
+        for view in trainer.weights.of(index).values():
+            view.zero_()
+    assert not trainer.weights.flat.any()
+
+
+def test_regrouping_members_does_not_change_their_training():
+    course = make_course(TASKS["multiclass"], averaging=0.5)
+    whole = PackTrainer(MIXED, course)
+    whole.train(10)
+    part = PackTrainer(MIXED[1::2], course, 10, [whole.state(1), whole.state(3)])
+    whole.train(17)
+    part.train(17)
+    np.testing.assert_allclose(
+        part.predict(course.table), whole.predict(course.table)[1::2], atol=1e-4
+    )
+
+
+def test_bfloat16_training_follows_float32():
+    predictions = []
+    for dtype in (torch.float32, torch.bfloat16):
+        trainer = PackTrainer(MIXED, course := make_course(TASKS["regression"], dtype))
+        trainer.train(STEPS)
+        predictions.append(trainer.predict(course.table))
+    np.testing.assert_allclose(*predictions, atol=0.02)
+
+
+def test_a_step_keeps_all_its_tensors_on_the_training_device():
+    # The meta device refuses CPU operands and any read of a value, as an accelerator should.
+    for task in TASKS.values():
+        course, meta = make_course(task, averaging=0.5), torch.device("meta")
+        hardware = replace(course.hardware, device=meta)
+        trainer = PackTrainer(MIXED, replace(course, table=course.table.to(meta), hardware=hardware))
+        trainer.train(1)
+        assert trainer.weights.flat.is_meta
+        assert trainer.step == 1
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+def test_three_newton_schulz_steps_bring_singular_values_near_one(shape):
+    u, _, v = torch.linalg.svd(torch.randn(shape, generator=torch.manual_seed(0)), False)
+    matrix = u * torch.logspace(0, -1.5, 20) @ v
+    values = torch.linalg.svdvals(orthogonalize(matrix[None], THREE_STEPS, torch.float32))
+    assert values.min() > 0.68
+    assert values.max() < 1.3
+
+
+@pytest.mark.parametrize("n", [1, 2, 12, 97, 360])
+def test_each_epoch_visits_every_row_once(n):
+    rows = batch_rows(5, np.arange(n), 0, 3 * n)
+    assert (np.sort(rows.reshape(3, n)) == np.arange(n)).all()
+    assert (batch_rows(5, np.arange(n), n // 2, 2 * n) == rows[n // 2 : 2 * n]).all()
+
+
+def test_members_and_epochs_have_different_batch_orders():
+    orders = np.vstack([batch_rows(s, np.arange(1000), 0, 3000).reshape(3, -1) for s in range(4)])
+    assert len({frozenset(order[:50]) for order in orders}) == 12
+
+
+def test_dropout_keeps_each_members_share_and_mean():
+    masks = DropoutMasks([Member(dropout=0.4), Member(dropout=0.0)], 64, CPU, torch.float32)
+    first, second = masks.at(1, [2, 2])
+    assert (first[0] == 0).float().mean() == pytest.approx(0.4, abs=0.02)
+    assert first[0].mean() == pytest.approx(1, abs=0.03)
+    assert (first[1] == 1).all()
+    assert not torch.equal(first, second)
+    assert not torch.equal(first, masks.at(2, [2])[0])

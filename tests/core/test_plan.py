@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tabpack_core.devices import Hardware
+from tabpack_core.members import Member, check_space, draw_members
+from tabpack_core.plan import make_plan, partition
+from tabpack_core.presets import PRESETS
+from tabpack_core.settings import Settings
+from tabpack_core.table import Layout
+
+LAYOUT = Layout(8, (3, 2))
+LAPTOP = Hardware(torch.device("cpu"), torch.bfloat16, 2, 2**33)
+
+
+def plan(hardware=LAPTOP, limit=None, rows=10_000, layout=LAYOUT, **settings):
+    rng = np.random.default_rng(0)
+    return make_plan(Settings.parse(settings), layout, hardware, limit, rows, 2000, True, rng)
+
+
+def test_the_paper_preset_is_the_papers_recipe():
+    paper = plan(preset="paper", limit=1)
+    (members,) = paper.cohorts
+    assert len(members) == 64
+    assert {member.width for member in members} == {384}
+    assert {member.depth for member in members} == {1, 2, 3}
+    assert {member.d_embedding for member in members} == set(range(8, 33, 4))
+    assert 20 < sum(member.dropout == 0 for member in members) < 44
+    assert (paper.selection, paper.max_ensemble_size) == ("online", 32)
+    assert (paper.schedule.interval, paper.schedule.member_patience.steps) == (40, 16 * 40)
+    assert PRESETS["paper"].recipe.fan_in(Member(d_embedding=8), LAYOUT) == 8 * 32 + 5
+    sizes = [plan(preset="paper", rows=n).batch_size for n in (29_999, 30_000, 108_000)]
+    assert sizes == [256, 512, 1024]
+
+
+def test_the_default_starts_more_members_with_more_time_or_cores():
+    def count(**arguments):
+        return sum(map(len, plan(**arguments).cohorts))
+
+    assert count(limit=0.5) < count(limit=3) < count(limit=60)
+    assert count(limit=1) < count(limit=1, hardware=replace(LAPTOP, cores=8))
+
+
+def test_members_run_in_waves_when_memory_is_short():
+    cohorts = plan(replace(LAPTOP, memory=2**28), preset="paper").cohorts
+    assert len(cohorts) > 1
+    assert sum(map(len, cohorts)) == 64
+    with pytest.raises(MemoryError, match="One member needs"):
+        plan(replace(LAPTOP, memory=2**28), layout=Layout(50_000), preset="paper")
+
+
+@pytest.mark.parametrize("cores", [1, 2, 8, 64])
+def test_cpu_packs_have_one_shape_and_workers_equal_shares(cores):
+    (members,) = plan(preset="paper").cohorts
+    hardware, seconds = replace(LAPTOP, cores=cores), [member.depth for member in members]
+    shares = partition(members, seconds, LAYOUT, hardware)
+    packs = [pack for share in shares for pack in share]
+    assert sorted(index for pack in packs for index in pack) == list(range(64))
+    assert all(len({members[index].d_embedding for index in pack}) == 1 for pack in packs)
+    loads = [sum(seconds[index] for pack in share for index in pack) for share in shares]
+    assert len(loads) == hardware.workers
+    assert max(loads) <= sum(seconds) / hardware.workers + 3
+
+
+def test_an_accelerator_gets_one_mixed_pack():
+    (members,) = plan(preset="paper").cohorts
+    [[pack]] = partition(members, [1] * 64, LAYOUT, replace(LAPTOP, device=torch.device("cuda")))
+    assert [members[index].depth for index in pack] == sorted((m.depth for m in members))[::-1]
+
+
+def test_draws_follow_the_users_ranges():
+    space = {"depth": [2, 4], "sigma": (0.1, 10), "width": {"choices": [8, 24]}, "dropout": 0.2}
+    members = draw_members(check_space(space), 60, np.random.default_rng(0), stratified=True)
+    assert np.bincount([member.depth for member in members]).tolist() == [0, 0, 20, 20, 20]
+    assert sum(0.1 <= member.sigma < 1 for member in members) == 30
+    assert {(member.width, member.dropout) for member in members} == {(8, 0.2), (24, 0.2)}

@@ -1,0 +1,79 @@
+"""What a fit owes to the process around it."""
+
+import os
+import random
+import subprocess
+import sys
+
+import numpy as np
+import torch
+from tables import QUICK, make_table, relative_rmse
+
+from tabpack_core import TabPackRegressor
+
+X, y = make_table()
+
+
+def test_a_seed_fixes_the_bits_at_any_verbosity_and_another_seed_differs():
+    def predictions(**settings):
+        return TabPackRegressor(**QUICK | settings).fit(X, y).predict(X)
+
+    np.testing.assert_array_equal(predictions(), predictions(verbose=2))
+    assert not np.array_equal(predictions(), predictions(random_state=1))
+
+
+def test_global_state_is_left_as_it_was():
+    def state():
+        return (
+            torch.get_num_threads(),
+            torch.get_rng_state().tolist(),
+            np.random.get_state()[1].tolist(),  # noqa: NPY002
+            random.getstate(),
+            (torch.tensor(1e-39) * 1.5).item(),
+            torch.get_float32_matmul_precision(),
+            torch.is_grad_enabled(),
+            np.geterr(),
+        )
+
+    before, frame = state(), X.copy()
+    model = TabPackRegressor(**QUICK | {"random_state": None}).fit(frame, y)
+    model.predict(frame)
+    model.predict(frame[:1])
+    assert state() == before
+    assert frame.equals(X)
+
+
+def test_another_default_dtype_changes_nothing():
+    expected = TabPackRegressor(**QUICK).fit(X, y).predict(X)
+    torch.set_default_dtype(torch.float64)
+    try:
+        np.testing.assert_array_equal(TabPackRegressor(**QUICK).fit(X, y).predict(X), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_a_diverged_member_is_dropped_and_the_others_are_unharmed():
+    def fit(second):
+        members = [{"depth": 2}, {"depth": 2} | second]
+        model = TabPackRegressor(**QUICK | {"n_members": None}, members=members, n_jobs=1)
+        return model.fit(X, y)
+
+    healthy, diverged = fit({}), fit({"adamw_lr": 1e30})
+    assert set(diverged.members_["member"]) == {0}
+    scores = [m.report_.member_history.query("member == 0")["score"] for m in (healthy, diverged)]
+    np.testing.assert_allclose(*scores, rtol=0.05)
+    assert relative_rmse(diverged.predict(X), y) < 0.5
+
+
+def test_the_core_runs_without_autogluon_a_compiler_or_bfloat16():
+    code = """
+import sys, numpy as np, torch
+from tabpack_core import TabPackRegressor
+from tabpack_core.devices import find_hardware
+X = np.random.default_rng(0).normal(size=(300, 2))
+assert TabPackRegressor(n_members=2, max_steps=60).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.8
+assert find_hardware("cpu", 1).dtype == torch.float32
+assert not any(name.startswith("autogluon") for name in sys.modules)
+"""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "PATH": ""}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)

@@ -1,0 +1,34 @@
+"""Small tables and settings that the tests share."""
+
+import numpy as np
+import pandas as pd
+
+QUICK = {"n_members": 4, "max_steps": 80, "random_state": 0, "space": {"width": 32}}
+
+
+def make_table(n=400, problem="regression", seed=0):
+    """Return features of every basic kind, and a target that depends on most of them."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "a": rng.normal(size=n),
+            "b": rng.uniform(-2, 2, n),
+            "count": rng.integers(0, 20, n),
+            "flag": rng.random(n) < 0.4,
+            "colour": rng.choice(["red", "green", "blue"], n),
+            "shop": rng.choice([f"shop{i}" for i in range(40)], n),
+        }
+    )
+    y = 2 * X["a"] + X["b"] ** 2 + X["flag"] + (X["colour"] == "red") + rng.normal(0, 0.1, n)
+    X.loc[rng.random(n) < 0.1, "count"] = np.nan
+    if problem == "binary":
+        y = pd.Series(np.where(y > 2, "high", "low"))
+    if problem == "multiclass":
+        y = pd.Series(np.array(["low", "middle", "high"])[np.digitize(y, [1, 3])])
+    return X, y.rename("y")
+
+
+def relative_rmse(predictions, y):
+    """The RMSE as a share of the mean's."""
+    y = np.asarray(y)
+    return np.sqrt(np.mean(np.square((np.asarray(predictions) - y) / y.std())))
