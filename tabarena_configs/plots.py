@@ -60,5 +60,5 @@ def _elo_against_time(board: pd.DataFrame) -> Figure:
     axes.xaxis.set_minor_formatter("")
     axes.set_xlim(board["time_train_s"].min() / 3.2, board["time_train_s"].max() * 3.2)
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside right upper", fontsize=8)
+    figure.legend(loc="outside right upper", fontsize=8, labelspacing=0.9)
     return figure

@@ -10,9 +10,10 @@ from pathlib import Path
 from tabarena.models import ModelInfo
 
 _SHARED = ("tabarena", "autogluon.tabular", "scikit-learn", "numpy", "pandas")
-# TabArena lists no requirements for the models that come with AutoGluon.
+# What TabArena's registry does not name, by model key.
 _LIBRARIES = {
     "CAT": ("catboost",),
+    "EBM": ("interpret-core",),
     "FASTAI": ("fastai", "torch"),
     "GBM": ("lightgbm",),
     "NN_TORCH": ("torch",),

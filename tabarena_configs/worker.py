@@ -5,6 +5,7 @@ import gc
 import io
 import tempfile
 import traceback
+import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -54,7 +55,9 @@ def _fit(config: Config, task: InMemoryTaskWrapper, split: int) -> Success:
     with (
         tempfile.TemporaryDirectory(prefix="tabpack-arena-") as scratch,
         contextlib.chdir(scratch),
+        # Some models print or warn once for each fold, which would bury the progress lines.
         contextlib.redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(action="ignore"),
     ):
         result = config.experiment.run(
             task=task,

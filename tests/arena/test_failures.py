@@ -13,16 +13,15 @@ from tabarena_configs.tasks import make_tasks
 def test_failed_job_is_listed_and_ranked_like_rf_while_the_sweep_goes_on(
     tmp_path, make_table, write_tables, arguments, capsys
 ):
-    tables = [make_table(name="constant"), make_table(name="fine")]
-    tables[0].data[["a", "b", "c"]] = "same"
+    tables = [make_table(name="huge"), make_table(name="fine")]
     tables[0].data["y"] *= 1e200  # Its squared error overflows, whatever the model.
-    errors = {"dataset": ["constant", "fine"], "fold": 0, "method": "RF (default)"}
+    errors = {"dataset": ["huge", "fine"], "fold": 0, "method": "RF (default)"}
     pd.DataFrame(errors).assign(metric_error=99.0).to_csv("published.csv")
     data = write_tables(tmp_path / "tables", tables)
 
     assert main(arguments(data, "out", "--published", "published.csv")) == 1
     [failure] = pd.read_csv("out/failures.csv").itertuples()
-    assert failure.dataset == "constant"
+    assert failure.dataset == "huge"
     assert "Traceback" in failure.traceback
     assert capsys.readouterr().err.splitlines()[-1].endswith(f"split 0: {failure.cause}")
     board = pd.read_csv("out/leaderboard.csv").set_index("method")
