@@ -14,6 +14,7 @@ from autogluon.core.utils.exceptions import NotEnoughMemoryError, TimeLimitExcee
 from autogluon.tabular.models.abstract.abstract_torch_model import AbstractTorchModel
 
 from tabpack_ag.curves import CURVE_PARAMETERS, LearningCurves
+from tabpack_ag.memory import estimate_footprint
 from tabpack_ag.search_space import search_space
 
 if TYPE_CHECKING:
@@ -40,8 +41,8 @@ class TabPackModel(AbstractTorchModel):
 
     ag_key = "TABPACK"
     ag_name = "TabPack"
-    # Below the tree models, which finish early by themselves and leave their time to others.
-    ag_priority = 55
+    # After the built-in models: TabPack can put any time to use, and would leave them none.
+    ag_priority = 20
     seed_name = "random_state"
     default_num_gpus = 1
     default_resources_physical_cores_only = True
@@ -56,6 +57,7 @@ class TabPackModel(AbstractTorchModel):
     }
 
     report: "Report | None" = None
+    _honest: tuple[pd.Index, np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def check_hyperparameters(cls, hyperparameters: dict[str, Any]) -> "Settings":
@@ -131,9 +133,39 @@ class TabPackModel(AbstractTorchModel):
             raise NotEnoughMemoryError(str(error)) from error
         self.report = learner.report
         self.params_trained[_RECIPE] = learner.recipe
+        if learner.honest is not None and X_val is not None and validation is not None:
+            self._honest = (X_val.index, *learner.honest)
         curves.save()
 
+    def predict_proba(
+        self, X: pd.DataFrame, *, record_time: bool = False, **kwargs: Any
+    ) -> np.ndarray:
+        """Only AutoGluon's one scoring call after a fit sets `record_time`. That call gets the
+        cross-fitted predictions, or TabPack would be scored on rows that chose its members.
+        """
+        predictions = super().predict_proba(X, record_time=record_time, **kwargs)
+        if record_time and self._honest is not None:
+            (index, rows, honest), self._honest = self._honest, None
+            if X.index.equals(index):
+                predictions[rows] = self._unify(honest)
+        return np.asarray(predictions)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_honest": None}
+
+    def _estimate_memory_usage(self, X: pd.DataFrame, **kwargs: Any) -> int:
+        return int(super()._estimate_memory_usage(X, memory=self._memory_allowance(), **kwargs))
+
+    @classmethod
+    def _estimate_memory_usage_static(cls, **kwargs: Any) -> int:
+        return estimate_footprint(cls, "cpu", **kwargs).total
+
+    @classmethod
+    def _estimate_gpu_memory_usage_static(cls, **kwargs: Any) -> int:
+        return estimate_footprint(cls, "auto", **kwargs).device
+
     def _memory_allowance(self) -> int | None:
+        """Return the bytes that AutoGluon lets this model use. The plan shrinks to fit them."""
         ratio = self.params_aux.get("max_memory_usage_ratio")
         return None if ratio is None else int(ratio * ResourceManager.get_available_virtual_mem())
 

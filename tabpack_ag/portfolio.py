@@ -15,6 +15,6 @@ def with_tabpack(portfolio: str = "default") -> dict[str, Any]:
     preset = tabular_presets_dict.get(tabular_presets_alias.get(portfolio, portfolio))
     if preset is not None:
         portfolio = preset.get("hyperparameters", "default")
-    # Ahead of the trees, so that it always runs, but with no more than half of the time.
-    share = {"ag_args": {"priority": 95}, "ag_args_fit": {"max_time_limit_ratio": 0.5}}
+    # Ahead of the trees, so that it always runs, but on a share of the time.
+    share = {"ag_args": {"priority": 95}, "ag_args_fit": {"max_time_limit_ratio": 0.4}}
     return {**get_hyperparameter_config(portfolio), "TABPACK": [share]}

@@ -32,9 +32,19 @@ class Budget:
         return self.left() > self.reserve + seconds
 
     def share(self, fraction: float) -> Callable[[], bool]:
-        """Return a test of whether work begun now is within that share of the limit, and in time."""
-        end = max(self.left() - fraction * (self.limit or 0), 0)
-        return lambda: self.limit is None or self.left() > end
+        """Return a test to call between pieces of work that may take that share of the limit.
+
+        It says whether one more piece, as long as the last, would end in time.
+        """
+        last = self.left()
+        end = max(last - fraction * (self.limit or 0), 0)
+
+        def proceed() -> bool:
+            nonlocal last
+            before, last = last, self.left()
+            return self.limit is None or last - (before - last) > end
+
+        return proceed
 
     def check(self) -> None:
         """Refuse to go on when the limit has passed and nothing has been trained."""

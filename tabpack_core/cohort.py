@@ -9,7 +9,7 @@ from tabpack_core import costs
 from tabpack_core.budget import Budget
 from tabpack_core.devices import ParallelMap, synchronize
 from tabpack_core.members import Member
-from tabpack_core.plan import partition
+from tabpack_core.partition import partition
 from tabpack_core.trainer import Course, PackTrainer
 
 Visit = Callable[[tuple[int, ...], PackTrainer], list[Any]]

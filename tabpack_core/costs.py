@@ -4,6 +4,9 @@ The rates are those of one server core. They only size a run: the clock decides 
 """
 
 import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
 
 import torch
 
@@ -11,12 +14,17 @@ from tabpack_core.devices import Hardware
 from tabpack_core.embeddings import Periodic
 from tabpack_core.members import Member
 from tabpack_core.parameters import input_blocks, member_shapes
+from tabpack_core.presets import Job
 from tabpack_core.table import Layout
 
 _FLOPS = {torch.bfloat16: 430e9, torch.float32: 105e9}
 SECONDS_PER_ENCODED_CELL = 60e-9
 # A guess at how many cores an accelerator stands for.
 _ACCELERATOR_CORES = 32
+# A CPU pack of about this many parameters stays in cache, yet spreads the cost of each call.
+PACK_PARAMETERS = 500_000
+# The code of torch's kernels, their caches and the workers' heaps.
+_LIBRARY_BYTES = 70 * 2**20
 
 
 def speed(hardware: Hardware) -> float:
@@ -53,12 +61,45 @@ def step_seconds(
     return 50e-6 + passes + muon + 1.5e-9 * count_parameters(member, layout)
 
 
-def state_bytes(member: Member, layout: Layout, batch_size: int) -> int:
-    """Return what a running member holds: weights, optimizer state, snapshots and dropout noise."""
-    return 34 * count_parameters(member, layout) + 4 * (member.width * batch_size + 2**15)
+class Footprint(NamedTuple):
+    """Peak bytes, beyond the caller's frame, in the host's memory and on the training device."""
+
+    host: int
+    device: int
+
+    @property
+    def total(self) -> int:
+        return self.host + self.device
 
 
-def scratch_bytes(member: Member, layout: Layout, batch_size: int) -> int:
-    """Return what a member needs besides, while its pack takes a step or is regrouped."""
-    values = 3 * _count_inputs(member, layout) + (member.depth + 2) * member.width
-    return 24 * count_parameters(member, layout) + 4 * batch_size * (values + 3 * layout.n_outputs)
+def footprint(
+    sample: Sequence[Member],
+    job: Job,
+    hardware: Hardware,
+    batch_size: int,
+    n_transforms: int,
+    size: int,
+    count: int,
+) -> Footprint:
+    """Return the peak of training `count` members like those in `sample`, `size` at a time."""
+    layout, n_rows = job.layout, job.n_rows + job.n_validation
+    parameters = fmean(count_parameters(member, layout) for member in sample)
+    width = fmean(member.width for member in sample)
+    activations = fmean(
+        3 * _count_inputs(member, layout) + (member.depth + 2) * member.width for member in sample
+    )
+    row = (
+        4 * n_transforms * layout.n_numeric + len(layout.slot_counts) + 2 * len(layout.level_counts)
+    )
+    # Weights, their average, gradients, two moments and a working copy; then the dropout noise.
+    running = 24 * parameters + hardware.dtype.itemsize * (width * batch_size + 2**15)
+    # Only one pack a worker is in mid-step, or exists twice while it is regrouped.
+    in_step = min(size, hardware.workers * math.ceil(PACK_PARAMETERS / parameters))
+    scratch = 32 * parameters + 6 * batch_size * (activations + 3 * layout.n_outputs)
+    device = n_rows * row + size * running + (in_step if hardware.is_cpu else size) * scratch
+
+    checkpoint = 4 * parameters + 8 * job.n_validation * (layout.n_outputs + 1)
+    n_columns = layout.n_numeric + len(layout.slot_counts)
+    bookkeeping = n_rows * (64 + 32 * len(layout.level_counts)) + 5000 * n_columns
+    host = _LIBRARY_BYTES + bookkeeping + (2 * count + 1.5 * size) * checkpoint
+    return Footprint(int(host), int(device))

@@ -22,16 +22,20 @@ class Metric:
     name: str
     score: Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
 
+    @property
+    def wants_median(self) -> bool:
+        return self.name.endswith(("mean_absolute_error", "median_absolute_error"))
+
 
 class Criterion(ABC):
     """Scores many candidates at once, from evidence that averages as predictions do."""
 
     name: str
+    is_slow = False
+    """Whether it scores one candidate at a time, for who knows how long."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.batch = max(1, 2**17 // len(target))
-        """How many candidates to score in one call: what stays in cache."""
 
     def evidence(self, predictions: np.ndarray) -> np.ndarray:
         """Reduce [candidates, outputs, rows] predictions to what `errors` needs."""
@@ -45,9 +49,10 @@ class Criterion(ABC):
         """Return an error as users know it."""
         return -error
 
-    def constant_error(self, outputs: np.ndarray) -> float:
-        """Return the error of a model that gives the same `outputs` for every row."""
-        constant = self.target.task.objective.predict(torch.from_numpy(outputs)[None, :, None])
+    def constant_error(self) -> float:
+        """Return the error of a model that ignores the features."""
+        outputs = torch.from_numpy(self.target.best_constant)[None, :, None]
+        constant = self.target.task.objective.predict(outputs)
         return float(self.errors(self.evidence(constant.numpy().repeat(len(self.target), 2)))[0])
 
     def _mean(self, by_row: np.ndarray) -> np.ndarray:
@@ -96,10 +101,11 @@ class _BinaryAuc(Criterion):
 
 
 class _Custom(Criterion):
+    is_slow = True
+
     def __init__(self, target: Target, metric: Metric, y: np.ndarray) -> None:
         super().__init__(target)
         self.name, self._score, self._y = metric.name, metric.score, y
-        self.batch = 1  # It may be slow, and the clock is read between calls.
 
     def errors(self, evidence: np.ndarray) -> np.ndarray:
         decode, weights = self.target.task.decode, self.target.weights
@@ -115,7 +121,7 @@ def make_criterion(metric: Metric | None, target: Target, y: np.ndarray) -> Crit
     if classes is not None and len(np.unique(y)) < len(classes):
         try:
             with warnings.catch_warnings(action="ignore"):
-                is_defined = math.isfinite(criterion.constant_error(target.best_constant))
+                is_defined = math.isfinite(criterion.constant_error())
         except ValueError:
             is_defined = False
         if not is_defined:

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from tabpack_core.budget import Budget
-from tabpack_core.categorical import CategoricalColumn
+from tabpack_core.categorical import MAX_LEVELS, CategoricalColumn
 from tabpack_core.columns import find_kind, read_numbers
 from tabpack_core.devices import ParallelMap
 from tabpack_core.numeric import NumericColumn
@@ -101,7 +101,11 @@ class Encoder:
         columns = [
             {"type": type(column).__name__, **_plain(asdict(column))} for column in self.columns
         ]
-        return {"columns": columns, "positions": self.positions, "transforms": list(self.transforms)}
+        return {
+            "columns": columns,
+            "positions": self.positions,
+            "transforms": list(self.transforms),
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -154,7 +158,7 @@ def fit_encoder(
             patterns.append(crc32(np.argsort(values[:_PATTERN_ROWS], kind="stable").tobytes()))
             continue
         column, codes = CategoricalColumn.fit(
-            source.take(rows), max_one_hot=32 if enriched else 4096
+            source.take(rows), max_one_hot=max_one_hot(enriched=enriched)
         )
         statistics = None
         if column.has_many_levels:
@@ -175,6 +179,11 @@ def fit_encoder(
 
     parallel(fill, range(0, len(rows), _CHUNK_ROWS))
     return encoder, table
+
+
+def max_one_hot(*, enriched: bool) -> int:
+    """Return the most levels of one column that get an input of their own."""
+    return 32 if enriched else MAX_LEVELS
 
 
 def _embeds(column: Column) -> bool:

@@ -20,7 +20,7 @@ from tabpack_core.inputs import align_columns
 from tabpack_core.members import Member
 from tabpack_core.pack import Pack
 from tabpack_core.parameters import Parameters
-from tabpack_core.plan import pack_kind
+from tabpack_core.partition import pack_kind
 from tabpack_core.targets import Task
 
 FORMAT_VERSION = 1

@@ -20,7 +20,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
             raise ValueError(f"X has repeated column names: {_some(repeated.unique().tolist())}.")
         return X, None if names == [str(index) for index in range(len(names))] else names
     if sparse.issparse(X):
-        check_width(X.shape[-1])
+        check_limits(X.shape[-1])
         X = X.toarray()
     # Lists go as objects, or one string among them would turn every number into text.
     array = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
@@ -52,9 +52,14 @@ def align_columns(X: Any, names: list[str] | None, n_columns: int) -> pd.DataFra
     return frame
 
 
-def check_width(n_columns: int) -> None:
+def check_limits(n_columns: int, n_classes: int = 0) -> None:
     if n_columns > MAX_COLUMNS:
         raise ValueError(f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"The target has {n_classes:,} classes; the limit is {MAX_CLASSES:,}. If it is a "
+            "quantity, use regression."
+        )
 
 
 def _some(names: list[str]) -> str:

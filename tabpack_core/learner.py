@@ -7,29 +7,24 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from tabpack_core import costs
 from tabpack_core.budget import Budget
 from tabpack_core.cohort import Cohort
-from tabpack_core.criteria import Criterion, Loss, Metric, make_criterion
+from tabpack_core.criteria import Metric
 from tabpack_core.devices import Hardware, ParallelMap, worker_pool
 from tabpack_core.encoding import Encoder, fit_encoder
 from tabpack_core.ensemble import Ensemble, Selected
-from tabpack_core.inputs import MAX_CLASSES, Rows, check_width
+from tabpack_core.inputs import Rows, check_limits
 from tabpack_core.members import Member
-from tabpack_core.plan import Plan, make_plan, plan_rows, plan_transforms
+from tabpack_core.plan import make_plan, plan_rows, plan_transforms
 from tabpack_core.pool import Checkpoint, Pool
-from tabpack_core.presets import PRESETS
+from tabpack_core.presets import PRESETS, Job
 from tabpack_core.report import Report
-from tabpack_core.selection import greedy
 from tabpack_core.settings import Settings
 from tabpack_core.targets import Task
 from tabpack_core.trainer import Course
 from tabpack_core.training import retrain, train
-
-# Errors below this share of a constant prediction's error count as solved.
-_SOLVED = 0.02
+from tabpack_core.validation import Validation
 
 
 @dataclass
@@ -50,66 +45,47 @@ class Learner:
     ensemble: Ensemble | None = field(default=None, init=False)
     recipe: dict[str, Any] = field(default_factory=dict, init=False)
     """What `refit` needs to train the selected members again, in plain types."""
+    honest: tuple[np.ndarray, np.ndarray] | None = field(default=None, init=False)
+    """Positions of validation rows, and their predictions by a selection made without them."""
 
-    def fit(self, rows: Rows, validation: Rows | None) -> Ensemble:
-        """Without `validation`, some of `rows` are held out."""
-        settings, budget, rng = self.settings, self.budget, self._rng()
-        self._check_limits(rows)
+    def fit(self, rows: Rows, held: Rows | None) -> Ensemble:
+        """Select on the `held` rows or, without any, on some of `rows`."""
+        settings, budget, hardware, rng = self.settings, self.budget, self.hardware, self._rng()
+        check_limits(rows.X.shape[1], len(self.task.classes or ()))
         n_outputs, n_columns = self.task.objective.n_outputs, rows.X.shape[1]
-        max_rows, max_held = plan_rows(settings, self.hardware, budget.limit, n_columns, n_outputs)
-        n_predicted = len(validation.X) if validation and self.predicts_validation else 0
-        if validation is None:
-            rows, validation = rows.hold_out(max_held, rng)
-        kept_share = min(max_rows / len(rows), 1)
-        rows, validation = rows.at_most(max_rows, rng), validation.at_most(max_held, rng)
+        max_rows, max_held = plan_rows(settings, hardware, budget.limit, n_columns, n_outputs)
+        n_predicted = len(held.X) if held and self.predicts_validation else 0
+        if held is None:
+            rows, held = rows.hold_out(max_held, rng)
+        self.recipe["kept_share"] = min(max_rows / len(rows), 1)
+        rows, held = rows.at_most(max_rows, rng), held.at_most(max_held, rng)
 
         with self._prepare(rows, plan_transforms(settings), rng) as (encoder, course, parallel):
-            target = self.task.encode(validation.y, validation.weights)
-            loss, wanted = Loss(target), make_criterion(self.metric, target, validation.y)
-            table = encoder.encode(validation.X, validation.index).to(self.hardware.device)
-            plan = make_plan(
-                settings, course.layout, self.hardware, budget.limit, len(rows), len(table), self.task.classes is None, rng
-            )
+            job = Job(course.layout, len(rows), len(held), self.task.classes is None)
+            plan = make_plan(settings, job, hardware, budget.limit, rng)
             course = replace(course, batch_size=plan.batch_size)
-            criterion = loss if plan.selection == "blend" else wanted
-            pool = Pool(table, criterion, plan.selection, plan.max_ensemble_size)
-            constant = course.target.best_constant
-            scoring = self._reserve(plan, course, n_predicted, wanted, criterion is not wanted)
-            self.report = Report(criterion.name, plan.space)
-            self.recipe = {"batch_size": plan.batch_size, "kept_share": kept_share}
+            validation = Validation(held, encoder, course, plan, self.metric, budget)
+            pool = validation.pool
+            self.report = Report(pool.criterion.name, plan.space)
+            self.recipe["batch_size"] = plan.batch_size
+            if budget.limit is not None:
+                prediction = n_predicted * plan.predict_seconds / hardware.cores
+                budget.reserve = validation.seconds_to_finish + min(prediction, 0.3 * budget.limit)
 
-            def publish() -> None:
-                if pool.ensemble:
-                    keys = [checkpoint.key for checkpoint in pool.ensemble]
-                    scores = [criterion.score(checkpoint.error) for checkpoint in pool.ensemble]
-                    self._publish(encoder, pool.selected(), keys, scores)
+            def start_cohort(members: dict[int, Member]) -> Cohort:
+                return Cohort(members, course, len(held), budget, parallel)
 
-            def on_round(cohort: Cohort, checkpoints: list[Checkpoint]) -> None:
-                if not checkpoints:
-                    return
-                now, score = budget.elapsed(), criterion.score
-                step = max(checkpoint.step for checkpoint in checkpoints)
-                self.report.rounds.append((now, step, len(checkpoints), score(pool.error)))
-                self.report.evaluations += [
-                    (now, c.step, c.key, score(c.error)) for c in checkpoints
-                ]
-                publish()
+            def on_round(checkpoints: list[Checkpoint]) -> None:
+                validation.trail.add(checkpoints)
+                self._record(pool, checkpoints)
+                self._publish_pool(encoder, pool)
                 if self.on_round:
                     self.on_round(self)
 
-            train(
-                plan,
-                pool,
-                budget,
-                floor=_SOLVED * abs(criterion.constant_error(constant)),
-                start_cohort=lambda members: Cohort(members, course, len(table), budget, parallel),
-                on_round=on_round,
-            )
-            if pool.ensemble and scoring and type(wanted) is not Loss:
-                candidates = pool.candidates()
-                evidence = wanted.evidence(np.stack([c.predictions for c in candidates]))
-                pool.adopt(candidates, greedy(evidence, wanted, pool.size, budget.share(0.15)))
-            publish()
+            train(plan, pool, budget, start_cohort, on_round)
+            if (honest := validation.finish()) is not None:
+                self.honest = held.index, self.task.decode(honest)
+            self._publish_pool(encoder, pool)
         return self._result()
 
     def refit(self, rows: Rows, recipe: dict[str, Any]) -> Ensemble:
@@ -132,21 +108,14 @@ class Learner:
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(self.settings.random_state)
 
-    def _check_limits(self, rows: Rows) -> None:
-        check_width(rows.X.shape[1])
-        if (count := len(self.task.classes or ())) > MAX_CLASSES:
-            raise ValueError(
-                f"The target has {count:,} classes; the limit is {MAX_CLASSES:,}. If it is a "
-                "quantity, use regression."
-            )
-
     @contextmanager
     def _prepare(
         self, rows: Rows, transforms: list[str], rng: np.random.Generator
     ) -> Iterator[tuple[Encoder, Course, ParallelMap]]:
         """Start the workers and encode the training rows. The batch size is still to be set."""
         preset, hardware = PRESETS[self.settings.preset], self.hardware
-        self.task = self.task.scaled_to(rows.y)
+        is_median = preset.is_adaptive and self.metric is not None and self.metric.wants_median
+        self.task = replace(self.task, is_median=is_median).scaled_to(rows.y)
         target = self.task.encode(rows.y, rows.weights)
         with worker_pool(hardware.cores, self.budget.cancel) as parallel:
             encoder, table = fit_encoder(
@@ -170,20 +139,17 @@ class Learner:
                 parallel,
             )
 
-    def _reserve(
-        self, plan: Plan, course: Course, n_predicted: int, wanted: Criterion, is_last: bool
-    ) -> bool:
-        """Keep time back for selecting by the metric at the end, and for the caller's prediction."""
-        budget, member = self.budget, plan.cohorts[0][0]
-        start = budget.elapsed()
-        wanted.constant_error(course.target.best_constant)  # A broken metric fails before training.
-        scoring = (budget.elapsed() - start) * len(plan.cohorts[0]) * 8 * is_last
-        size = min(plan.max_ensemble_size, len(plan.cohorts[0]))
-        row = size * costs.row_seconds(member, course.layout, torch.float32)
-        prediction = n_predicted * row / self.hardware.cores
-        if budget.limit is not None:
-            budget.reserve = min(scoring, 0.15 * budget.limit) + min(prediction, 0.3 * budget.limit)
-        return is_last
+    def _record(self, pool: Pool, checkpoints: list[Checkpoint]) -> None:
+        now, score = self.budget.elapsed(), pool.criterion.score
+        step = max(checkpoint.step for checkpoint in checkpoints)
+        self.report.rounds.append((now, step, len(checkpoints), score(pool.error)))
+        self.report.evaluations += [(now, c.step, c.key, score(c.error)) for c in checkpoints]
+
+    def _publish_pool(self, encoder: Encoder, pool: Pool) -> None:
+        if pool.ensemble:
+            keys = [checkpoint.key for checkpoint in pool.ensemble]
+            scores = [pool.criterion.score(checkpoint.error) for checkpoint in pool.ensemble]
+            self._publish(encoder, pool.selected(), keys, scores)
 
     def _publish(
         self, encoder: Encoder, selected: list[Selected], keys: list[int], scores: list[float]

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from tabpack_core.budget import Budget
 from tabpack_core.criteria import Criterion
 from tabpack_core.ensemble import Selected
 from tabpack_core.members import Member
-from tabpack_core.selection import Proceed, blend, greedy, mix
+from tabpack_core.plan import Plan
+from tabpack_core.selection import Proceed, blend, greedy
 from tabpack_core.table import Table
 from tabpack_core.trainer import PackTrainer
 
@@ -29,22 +31,29 @@ class Checkpoint:
 
 
 class Pool:
-    """Online selection draws on the ensemble, running members' latest states and stopped members'
-    best ones. The other rules draw on each member's best state alone.
+    """The rule decides which checkpoints are candidates.
+
+    offline: each member's best.
+    online: the ensemble's, running members' latest, and stopped members' best.
+    blend: the ensemble's, and every member's best and latest. A member that has begun to overfit
+    is worse alone, but often better in an average.
     """
 
-    def __init__(self, validation: Table, criterion: Criterion, rule: str, size: int) -> None:
-        self.criterion, self.rule, self.size = criterion, rule, size
+    def __init__(self, validation: Table, criterion: Criterion, plan: Plan, budget: Budget) -> None:
+        self.criterion, self.rule, self.size = criterion, plan.selection, plan.max_ensemble_size
+        self.constant_error = criterion.constant_error()
         self.best: dict[int, Checkpoint] = {}
         self.ensemble: dict[Checkpoint, float] = {}
         self.error = math.inf
-        self._validation = validation
+        self._validation, self._budget = validation, budget
         self._latest: dict[int, Checkpoint] = {}
 
     def evaluate(self, keys: tuple[int, ...], trainer: PackTrainer) -> list[Checkpoint]:
         """Score a pack's members. One that has diverged gives no checkpoint."""
-        checkpoints = []
+        checkpoints: list[Checkpoint] = []
         for index, predictions in enumerate(trainer.predict(self._validation)):
+            if checkpoints and self.criterion.is_slow and self._budget.left() <= 0:
+                break
             if not np.isfinite(predictions).all():
                 continue
             key, predictions = keys[index], predictions.copy()
@@ -52,7 +61,7 @@ class Pool:
             error = float(self.criterion.errors(evidence)[0])
             if not math.isfinite(error):
                 continue
-            is_candidate = self.rule == "online" or self._beats_best(key, error)
+            is_candidate = self.rule != "offline" or self._beats_best(key, error)
             parameters = trainer.snapshot(index) if is_candidate else None
             member, step = trainer.members[index], trainer.step
             checkpoints.append(
@@ -67,17 +76,22 @@ class Pool:
         for checkpoint in checkpoints:
             if self._beats_best(checkpoint.key, checkpoint.error):
                 self.best[checkpoint.key] = checkpoint
-        if self.rule == "online":
+        if self.rule != "offline":
             self._latest |= {checkpoint.key: checkpoint for checkpoint in checkpoints}
 
     def retire(self, running: Collection[int]) -> None:
-        """Offer the best state, and no longer the latest, of members that have stopped."""
-        self._latest = {key: latest for key, latest in self._latest.items() if key in running}
+        """Take note of which members have stopped."""
+        if self.rule == "online":
+            self._latest = {key: latest for key, latest in self._latest.items() if key in running}
 
     def candidates(self) -> list[Checkpoint]:
         """Return the candidates, best first."""
-        kept = self.ensemble if self.rule == "online" else ()
-        unique = dict.fromkeys([*kept, *(self.best | self._latest).values()])
+        own = {
+            "offline": [*self.best.values()],
+            "online": [*self.ensemble, *(self.best | self._latest).values()],
+            "blend": [*self.ensemble, *self.best.values(), *self._latest.values()],
+        }
+        unique = dict.fromkeys(own[self.rule])
         return sorted(unique, key=lambda checkpoint: (checkpoint.error, checkpoint.key))
 
     def select(self, proceed: Proceed) -> None:
@@ -86,8 +100,7 @@ class Pool:
             return
         evidence = np.stack([checkpoint.evidence for checkpoint in candidates])
         rule = blend if self.rule == "blend" else greedy
-        weights = rule(evidence, self.criterion, self.size, proceed)
-        error = float(self.criterion.errors(mix(weights, evidence)[None])[0])
+        weights, error = rule(evidence, self.criterion, self.size, proceed)
         if self.rule != "online" or error < self.error:
             self.adopt(candidates, weights)
             self.error = error

@@ -1,6 +1,5 @@
 """The two presets: the paper's recipe, and the default that sizes itself to the job."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +12,12 @@ from tabpack_core.trainer import Recipe
 
 @dataclass(frozen=True)
 class Job:
-    """The size of a fit. `work` is its budget in core-seconds at full bfloat16 speed."""
+    """The size of a fit."""
 
     layout: Layout
     n_rows: int
+    n_validation: int
     is_regression: bool
-    work: float
 
 
 class Preset(ABC):
@@ -32,8 +31,12 @@ class Preset(ABC):
     """Whether inputs are enriched, and members are stratified, raced and counted by the budget."""
 
     @abstractmethod
-    def space(self, job: Job, has_embeddings: bool) -> dict[str, Any]:
-        """Return the members' ranges."""
+    def space(self, job: Job, work: float, has_embeddings: bool) -> dict[str, Any]:
+        """Return the members' ranges, given a budget in core-seconds at bfloat16 speed."""
+
+    def opening(self) -> dict[str, Any]:
+        """Return narrower ranges for the first members: those that learn fast on most tables."""
+        return {}
 
     @abstractmethod
     def batch_size(self, job: Job) -> int: ...
@@ -52,7 +55,7 @@ class Paper(Preset):
     max_ensemble_size = 32
     is_adaptive = False
 
-    def space(self, job: Job, has_embeddings: bool) -> dict[str, Any]:
+    def space(self, job: Job, work: float, has_embeddings: bool) -> dict[str, Any]:
         return {
             "depth": (1, 3 if has_embeddings else 4),
             "width": 384,
@@ -77,24 +80,37 @@ class Auto(Preset):
     recipe = Recipe(THREE_STEPS, averaging=0.15, starts_at_constant=True)
     transforms = ("quantile", "robust")
     selection = "blend"
-    max_ensemble_size = 12
+    max_ensemble_size = 16
     is_adaptive = True
 
-    def space(self, job: Job, has_embeddings: bool) -> dict[str, Any]:
-        room = 500 / max(job.layout.n_numeric, 1)
-        is_regression = job.is_regression
+    def space(self, job: Job, work: float, has_embeddings: bool) -> dict[str, Any]:
+        widths = [64] if work < 1.5 else [128]
+        if work >= 20 and job.n_rows >= 3000:
+            widths = [128, 128, 256] if work < 300 else [128, 256, 384]
+        # Embeddings shrink as columns grow many, so that the first layer stays affordable.
+        d_embedding = min(8, (500 if work < 20 else 1000) // max(job.layout.n_numeric, 1))
         return {
             "depth": (1, 3),
-            "width": 128,
-            "dropout": (0, 0.15 if is_regression else 0.4),
+            "width": {"choices": widths},
+            "dropout": (0, 0.15 if job.is_regression else 0.4),
             "numeric_transform": ["quantile", "quantile", "robust"],
-            "d_embedding": min(8, 4 * math.floor(room / 4)),
-            "sigma": (0.02, 2),
+            "d_embedding": d_embedding if d_embedding > 1 else 0,
+            "sigma": (0.02, 5),
             "d_level": {"choices": [0, 4]},
             "gates": ["closed", "closed", "open"],
             "muon_lr": (4e-3, 0.06),
             "adamw_lr": (1.5e-3, 0.025),
-            "weight_decay": (2e-3, 0.2) if is_regression else (0.01, 1),
+            "weight_decay": (2e-3, 0.2) if job.is_regression else (0.01, 1),
+        }
+
+    def opening(self) -> dict[str, Any]:
+        return {
+            "depth": (2, 3),
+            "dropout": (0, 0.1),
+            "sigma": (0.05, 0.5),
+            "muon_lr": (0.012, 0.04),
+            "adamw_lr": (6e-3, 0.025),
+            "weight_decay": (0.01, 0.1),
         }
 
     def batch_size(self, job: Job) -> int:

@@ -12,7 +12,8 @@ from tabpack_core.report import Report
 def describe(report: Report) -> str:
     """Sum up the latest round."""
     _, step, running, score = report.rounds[-1]
-    return f"step {step}, {running} running, {len(report.selected)} selected, {report.metric} {score:.5g}"
+    members = f"{running} running, {len(report.selected)} selected"
+    return f"step {step}, {members}, {report.metric} {score:.5g}"
 
 
 @contextmanager

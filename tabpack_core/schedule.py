@@ -51,4 +51,4 @@ class Schedule:
         if self.finalists is None or cohort_size <= self.finalists:
             return cohort_size
         stage = min(max((progress - 0.15) / 0.55, 0), 1)
-        return int(round(cohort_size * (self.finalists / cohort_size) ** stage))
+        return round(cohort_size * math.pow(self.finalists / cohort_size, stage))

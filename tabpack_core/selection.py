@@ -1,7 +1,7 @@
 """Choosing an ensemble from cached validation predictions (section 3.5 of the paper).
 
-A rule takes the candidates' evidence, best candidate first, and returns their weights. It asks
-`proceed` between pieces of work, and returns what it has when the answer is no.
+A rule takes the candidates' evidence, best candidate first, and returns their weights and the
+ensemble's error. It asks `proceed` between pieces of work, and on a no returns what it has.
 """
 
 from collections.abc import Callable
@@ -11,22 +11,28 @@ import numpy as np
 from tabpack_core.criteria import Criterion
 
 Proceed = Callable[[], bool]
+Choice = tuple[np.ndarray, float]
 
-_PRIOR_STRENGTH = 2.0
+# Candidates are scored together, as many as stay in cache.
+_BATCH_VALUES = 2**17
+_PRIOR_STRENGTH = 3.0
+_PRIOR_POWER = 3.0
 _BLEND_STEPS = 40
 
 
-def greedy(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Proceed) -> np.ndarray:
+def greedy(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Proceed) -> Choice:
     """From the best candidate, add whichever helps most, without replacement, while any does."""
-    chosen, total, error = [], np.zeros_like(evidence[0]), np.inf
+    chosen: list[int] = []
+    total, error, has_time = np.zeros_like(evidence[0]), np.inf, True
     remaining = np.arange(len(evidence))
-    while len(remaining) and len(chosen) < size:
+    batch = 1 if criterion.is_slow else max(1, _BATCH_VALUES // total.size)
+    while has_time and len(remaining) and len(chosen) < size:
         errors = []
-        for start in range(0, len(remaining), criterion.batch):
-            if errors and not proceed():
-                break
-            sums = evidence[remaining[start : start + criterion.batch]] + total
+        for start in range(0, len(remaining), batch):
+            sums = evidence[remaining[start : start + batch]] + total
             errors.append(criterion.errors(np.multiply(sums, 1 / (len(chosen) + 1), out=sums)))
+            if not (has_time := proceed()):
+                break
         scanned = np.nan_to_num(np.concatenate(errors), nan=np.inf)
         best = int(scanned.argmin())  # Of equal candidates, the one that is best alone.
         if chosen and scanned[best] >= error:
@@ -34,11 +40,9 @@ def greedy(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Proce
         error, total = scanned[best], total + evidence[remaining[best]]
         chosen.append(remaining[best])
         remaining = np.delete(remaining, best)
-        if not proceed():
-            break
     weights = np.zeros(len(evidence))
     weights[chosen] = 1 / len(chosen)
-    return weights
+    return weights, float(error)
 
 
 def mix(weights: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -46,27 +50,30 @@ def mix(weights: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     return np.asarray(np.einsum("c,c...->...", weights.astype(evidence.dtype), evidence))
 
 
-def blend(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Proceed) -> np.ndarray:
-    """Minimise the loss, with a pull towards equal weights that fades as rows grow many.
+def blend(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Proceed) -> Choice:
+    """Minimise the loss, with a pull towards a prior that fades as rows grow many.
 
-    Greedy selection follows the noise of a few validation rows. Here a candidate gains weight
-    only as far as the rows' likelihood pays for it. The `size` heaviest candidates are kept.
+    Greedy selection follows the noise of a few validation rows. The prior spreads weight
+    widely, leaning to candidates that are good alone, and weight moves from there only as far as
+    the rows' likelihood pays for it. The `size` heaviest candidates are kept.
     """
     target = criterion.target
     shares = target.row_weights / target.row_weights.sum()
     pull = _PRIOR_STRENGTH * float(np.square(shares).sum())
     flat = evidence.reshape(len(evidence), -1)
+    prior = -_PRIOR_POWER * np.log(np.maximum(criterion.errors(evidence), 0) + 1e-9)
 
     def assess(logits: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
         logits = logits - np.logaddexp.reduce(logits)
         weights = np.exp(logits)
         value, slope = target.task.objective.surprise(mix(weights, evidence), shares)
-        gradient = np.einsum("cn,n->c", flat, slope.ravel().astype(flat.dtype)) + pull * logits
-        return logits, value + pull * (weights * logits).sum(), gradient
+        gradient = np.einsum("cn,n->c", flat, slope.ravel().astype(flat.dtype))
+        penalty = pull * (logits - prior)
+        return logits, value + (weights * penalty).sum(), gradient + penalty
 
     # Mirror descent, at a rate that grows while steps succeed. 1 / pull would be the exact step
     # for a linear loss, so no larger rate can help.
-    (logits, value, gradient), rate = assess(np.zeros(len(evidence))), 0.1 / pull
+    (logits, value, gradient), rate = assess(prior), 0.1 / pull
     for _ in range(_BLEND_STEPS):
         trial = assess(logits - rate * gradient)
         gain = value - trial[1]
@@ -78,4 +85,5 @@ def blend(evidence: np.ndarray, criterion: Criterion, size: int, proceed: Procee
     weights = np.exp(logits)
     weights[np.argsort(-weights, kind="stable")[size:]] = 0
     weights[weights < 0.02 * weights.max()] = 0
-    return np.asarray(weights / weights.sum())
+    weights /= weights.sum()
+    return weights, float(criterion.errors(mix(weights, evidence)[None])[0])

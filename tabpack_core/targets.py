@@ -13,13 +13,14 @@ _MAX_SUMMARIES = 3
 
 @dataclass(frozen=True)
 class Task:
-    """Classification into `classes`, or regression of the mean or of `quantiles`.
+    """Classification into `classes`, or regression of the mean, the median or `quantiles`.
 
     A regression target is standardised by `center` and `scale`.
     """
 
     classes: list[Any] | None = None
     quantiles: list[float] | None = None
+    is_median: bool = False
     center: float = 0.0
     scale: float = 1.0
 
@@ -27,7 +28,9 @@ class Task:
     def objective(self) -> Objective:
         if self.classes is not None:
             return Binary() if len(self.classes) == 2 else Multiclass(len(self.classes))
-        return Quantiles(sorted(self.quantiles)) if self.quantiles else Regression()
+        if self.quantiles or self.is_median:
+            return Quantiles(sorted(self.quantiles or [0.5]))
+        return Regression()
 
     def scaled_to(self, y: np.ndarray) -> Self:
         if self.classes is not None:

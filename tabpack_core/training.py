@@ -8,62 +8,36 @@ from tabpack_core.ensemble import Selected
 from tabpack_core.members import Member
 from tabpack_core.plan import Plan
 from tabpack_core.pool import Checkpoint, Pool
-from tabpack_core.schedule import Watch
+from tabpack_core.referee import Referee
 from tabpack_core.trainer import PackTrainer
-
-# A further cohort starts only if the last one cut the ensemble's error by this share.
-_COHORT_GAIN = 0.002
 
 
 def train(
     plan: Plan,
     pool: Pool,
     budget: Budget,
-    *,
-    floor: float,
     start_cohort: Callable[[dict[int, Member]], Cohort],
-    on_round: Callable[[Cohort, list[Checkpoint]], None],
+    on_round: Callable[[list[Checkpoint]], None],
 ) -> None:
-    """Train cohorts until they stop helping or the budget ends, keeping the pool's ensemble fresh.
-
-    An error below `floor` counts as solved, so that gains within it keep nothing running.
-    """
-    schedule, n_started, work_left, reserve = plan.schedule, 0, plan.work_limit, budget.reserve
+    """Train members until they stop helping or the budget ends, keeping the ensemble up to date."""
+    n_started, work, reserve = 0, plan.work_limit, budget.reserve
     for members in plan.cohorts:
         cohort = start_cohort(dict(enumerate(members, start=n_started)))
-        n_started += len(members)
-        watches = {key: Watch(schedule.member_patience, floor) for key in cohort.running}
-        ensemble_watch = Watch(schedule.ensemble_patience, floor)
-        error_before, start, span = pool.error, budget.elapsed(), budget.left() - budget.reserve
+        referee = Referee(plan, cohort, pool, budget, work)
         while cohort.running:
-            checkpoints = cohort.advance(schedule.next_evaluation(cohort.step), pool.evaluate)
+            checkpoints = cohort.advance(plan.schedule.next_evaluation(cohort.step), pool.evaluate)
             evaluated = budget.elapsed()
-            pool.add(checkpoints)
-            pool.select(budget.share(0.05))
-            on_round(cohort, checkpoints)
+            if checkpoints:
+                pool.add(checkpoints)
+                pool.select(budget.share(0.05))
+                on_round(checkpoints)
+            # Whenever training stops, one more selection follows.
             budget.reserve = reserve + 1.5 * (budget.elapsed() - evaluated)
-
-            for checkpoint in checkpoints:
-                watches[checkpoint.key].update(cohort.step, checkpoint.error)
-            # Members that start from scratch need time to catch up with an earlier ensemble.
-            own_best = min((watch.error for watch in watches.values()), default=pool.error)
-            ensemble_watch.update(cohort.step, pool.error + own_best * (n_started > len(members)))
-            progress = max((budget.elapsed() - start) / span, cohort.work / work_left)
-            is_over = cohort.step >= schedule.max_steps or cohort.work >= work_left
-            if is_over or ensemble_watch.has_expired(cohort.step):
-                break
-            improving = [c for c in checkpoints if not watches[c.key].has_expired(cohort.step)]
-            improving.sort(key=lambda checkpoint: pool.best[checkpoint.key].error)
-            cohort.keep([c.key for c in improving[: schedule.places(len(members), progress)]])
+            cohort.keep(referee.survivors(checkpoints))
             pool.retire(cohort.running)
-
-        pool.retire(())
-        work_left -= cohort.work
-        has_helped = pool.error < error_before - _COHORT_GAIN * max(abs(pool.error), floor)
-        # A cohort with far less time than the last would end before it could catch up.
-        needs = (budget.elapsed() - start) / 3 if plan.is_open_ended else 0
-        if work_left <= 0 or not budget.allows(needs) or (plan.is_open_ended and not has_helped):
+        if not referee.wants_another_cohort():
             return
+        n_started, work = n_started + len(members), work - cohort.work
 
 
 def retrain(cohort: Cohort, wanted: list[tuple[int, int, float]]) -> list[Selected]:

@@ -65,7 +65,9 @@ class PlainMLP(nn.Module):
     def __init__(self, member, start):
         super().__init__()
         self.member = member
-        self.blocks = [b for b in ("numeric", "periodic", "one_hot", "levels") if f"{b}.beta" in start]
+        self.blocks = [
+            b for b in ("numeric", "periodic", "one_hot", "levels") if f"{b}.beta" in start
+        ]
         self.own = nn.ParameterDict()
         for name, value in start.items():
             block, part = name.split(".")
@@ -83,7 +85,10 @@ class PlainMLP(nn.Module):
             self.layers.append(layer)
 
     def forward(self, table, rows, masks=None):
-        own, x = self.own, table.numeric[table.transforms.index(self.member.numeric_transform), rows]
+        own, x = (
+            self.own,
+            table.numeric[table.transforms.index(self.member.numeric_transform), rows],
+        )
         slots = table.slots[rows].long()
         one_hot = [F.one_hot(slots[:, 0], 4)[:, 1:], F.one_hot(slots[:, 1], 3)[:, 1:]]
         inputs = {"numeric": x, "one_hot": torch.cat(one_hot, 1)}
@@ -159,7 +164,9 @@ def test_each_member_of_a_mixed_pack_matches_the_same_mlp_trained_alone(
     trainer = PackTrainer(members, course)
     untrained = trainer.predict(course.table)
     trainer.train(STEPS)
-    for member, before, after in zip(members, untrained, trainer.predict(course.table), strict=True):
+    for member, before, after in zip(
+        members, untrained, trainer.predict(course.table), strict=True
+    ):
         np.testing.assert_allclose(after, train_alone(member, course), atol=2e-5)
         assert np.abs(after - before).max() > 5e-4
 
@@ -199,7 +206,9 @@ def test_a_step_keeps_all_its_tensors_on_the_training_device():
     for task in TASKS.values():
         course, meta = make_course(task, averaging=0.5), torch.device("meta")
         hardware = replace(course.hardware, device=meta)
-        trainer = PackTrainer(MIXED, replace(course, table=course.table.to(meta), hardware=hardware))
+        trainer = PackTrainer(
+            MIXED, replace(course, table=course.table.to(meta), hardware=hardware)
+        )
         trainer.train(1)
         assert trainer.weights.flat.is_meta
         assert trainer.step == 1

@@ -6,8 +6,9 @@ import torch
 
 from tabpack_core.devices import Hardware
 from tabpack_core.members import Member, check_space, draw_members
-from tabpack_core.plan import make_plan, partition
-from tabpack_core.presets import PRESETS
+from tabpack_core.partition import partition
+from tabpack_core.plan import make_plan
+from tabpack_core.presets import PRESETS, Job
 from tabpack_core.settings import Settings
 from tabpack_core.table import Layout
 
@@ -17,7 +18,7 @@ LAPTOP = Hardware(torch.device("cpu"), torch.bfloat16, 2, 2**33)
 
 def plan(hardware=LAPTOP, limit=None, rows=10_000, layout=LAYOUT, **settings):
     rng = np.random.default_rng(0)
-    return make_plan(Settings.parse(settings), layout, hardware, limit, rows, 2000, True, rng)
+    return make_plan(Settings.parse(settings), Job(layout, rows, 2000, True), hardware, limit, rng)
 
 
 def test_the_paper_preset_is_the_papers_recipe():
@@ -44,10 +45,10 @@ def test_the_default_starts_more_members_with_more_time_or_cores():
 
 
 def test_members_run_in_waves_when_memory_is_short():
-    cohorts = plan(replace(LAPTOP, memory=2**28), preset="paper").cohorts
+    cohorts = plan(replace(LAPTOP, memory=2**29), preset="paper").cohorts
     assert len(cohorts) > 1
     assert sum(map(len, cohorts)) == 64
-    with pytest.raises(MemoryError, match="One member needs"):
+    with pytest.raises(MemoryError, match="one member at a time"):
         plan(replace(LAPTOP, memory=2**28), layout=Layout(50_000), preset="paper")
 
 
@@ -67,7 +68,7 @@ def test_cpu_packs_have_one_shape_and_workers_equal_shares(cores):
 def test_an_accelerator_gets_one_mixed_pack():
     (members,) = plan(preset="paper").cohorts
     [[pack]] = partition(members, [1] * 64, LAYOUT, replace(LAPTOP, device=torch.device("cuda")))
-    assert [members[index].depth for index in pack] == sorted((m.depth for m in members))[::-1]
+    assert [members[index].depth for index in pack] == sorted(m.depth for m in members)[::-1]
 
 
 def test_draws_follow_the_users_ranges():

@@ -27,7 +27,9 @@ def model():
 
 def other_categories(frame):
     levels = ["unused", "red", "blue", "green"]
-    return frame.assign(colour=pd.Categorical(frame["colour"], levels), shop=frame["shop"].astype("category"))
+    return frame.assign(
+        colour=pd.Categorical(frame["colour"], levels), shop=frame["shop"].astype("category")
+    )
 
 
 FORMS = {
@@ -80,7 +82,9 @@ def test_levels_match_by_value_and_unseen_ones_act_as_missing(model):
     codes = pd.DataFrame({"c": pd.Categorical(np.arange(400) % 3)})
     by_code = fit(codes, codes["c"].astype(float))
     for dtype in (int, float, str):
-        np.testing.assert_array_equal(by_code.predict(codes.astype(int).astype(dtype)), by_code.predict(codes))
+        np.testing.assert_array_equal(
+            by_code.predict(codes.astype(int).astype(dtype)), by_code.predict(codes)
+        )
     np.testing.assert_array_equal(
         model.predict(X_new.assign(colour="pink", shop="new")),
         model.predict(X_new.assign(colour=None, shop=np.nan)),
@@ -135,7 +139,10 @@ def test_target_statistics_do_not_leak_a_rows_own_target():
     frame, noise = pd.DataFrame({"pair": (np.arange(4000) // 2).astype(str)}), rng.normal(size=4000)
     model = TabPackRegressor(**QUICK | {"space": {"width": 32, "d_level": 0}})
     # Validating on the training rows would reward any leak.
-    assert relative_rmse(model.fit(frame, noise, X_val=frame, y_val=noise).predict(frame), noise) > 0.85
+    assert (
+        relative_rmse(model.fit(frame, noise, X_val=frame, y_val=noise).predict(frame), noise)
+        > 0.85
+    )
 
 
 def test_a_constant_target_is_predicted_exactly():

@@ -1,0 +1,84 @@
+"""What the benchmarks share: tables, splits, AutoGluon fits and a resumable record."""
+
+import argparse
+import json
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from autogluon.tabular import TabularPredictor
+from sklearn.model_selection import train_test_split
+
+METRICS = {"binary": "roc_auc", "multiclass": "log_loss", "regression": "rmse"}
+# Without this, AutoGluon's own models would start Ray for their folds.
+SEQUENTIAL = {"fold_fitting_strategy": "sequential_local"}
+
+
+def parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="a folder with datasets.json")
+    return parser
+
+
+def load(folder, name):
+    """Return a table whose target is named y, and its problem type."""
+    entry = next(e for e in json.loads((folder / "datasets.json").read_text()) if e["name"] == name)
+    table = pd.read_parquet(folder / entry["file"]).rename(columns={entry["target"]: "y"})
+    return table, entry["problem_type"]
+
+
+def paper_split(folder, name):
+    """Return training, validation and test rows as the paper splits them, and the problem type."""
+    table, problem = load(folder, name)
+
+    def split(rows, seed):
+        classes = None if problem == "regression" else rows["y"]
+        return train_test_split(rows, test_size=0.2, random_state=seed, stratify=classes)
+
+    rest, test = (table[:32561], table[32561:]) if name == "adult" else split(table, 0)
+    return *split(rest, 1), test, problem
+
+
+def simple_table(n_rows, n_columns, seed=0):
+    """Normal noise, of which four columns make the target."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.standard_normal((n_rows, n_columns)), copy=False).add_prefix("x")
+    return X, X["x0"] + X["x1"] ** 2 / 2 + np.sin(2 * X["x2"]) - X["x3"] + rng.normal(
+        0, 0.3, n_rows
+    )
+
+
+@contextmanager
+def fitted(train, problem, hyperparameters, *, predictor=None, **arguments):
+    """Give a predictor with TabArena's metric for `problem`, and the seconds of its fit."""
+    options = {"problem_type": problem, "eval_metric": METRICS.get(problem)} | (predictor or {})
+    with TemporaryDirectory() as path:
+        start = time.perf_counter()
+        model = TabularPredictor("y", path=path, verbosity=0, **options)
+        model.fit(train, hyperparameters=hyperparameters, ag_args_ensemble=SEQUENTIAL, **arguments)
+        yield model, time.perf_counter() - start
+
+
+def error(predictor, test, model=None):
+    score = predictor.evaluate(test, model=model, auxiliary_metrics=False)
+    return float(predictor.eval_metric.convert_score_to_error(*score.values()))
+
+
+def record(path, jobs, run):
+    """Run the `jobs` (dicts of arguments) that `path` lacks, and return all of their results."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch()
+    done = [json.loads(line) for line in path.read_text().splitlines()]
+    rows = []
+    for job in jobs:
+        row = next((row for row in done if job.items() <= row.items()), None)
+        if row is None:
+            row = job | run(**job)
+            with path.open("a") as file:
+                print(json.dumps(row), file=file)
+            print(row, flush=True)
+        rows.append(row)
+    return pd.DataFrame(rows)

@@ -1,0 +1,132 @@
+"""Training and prediction speed on the CPU, each figure beside its baseline.
+
+Step times are given in GFLOP: seconds times one core's measured matmul peak, which carries over
+between machines. Set ONEDNN_MAX_CPU_ISA=AVX2 to imitate a CPU without bfloat16.
+"""
+
+import time
+from collections import Counter
+from contextlib import ExitStack
+from statistics import mean, median
+from timeit import repeat
+from unittest.mock import patch
+
+import torch
+from common import fitted, load, paper_split, parser, simple_table
+
+from tabpack_core import TabPackClassifier, TabPackRegressor
+from tabpack_core.devices import find_hardware, torch_threads
+from tabpack_core.pool import Pool
+from tabpack_core.trainer import PackTrainer
+from tabpack_core.validation import Validation
+
+DTYPE = find_hardware("cpu", 1).dtype
+
+
+def seconds(call, times=1):
+    return median(repeat(call, number=1, repeat=times))
+
+
+def measure_peak():
+    matrix = torch.randn(2048, 2048).to(DTYPE)
+    with torch_threads(1):
+        return 2 * 2048**3 / min(repeat(lambda: matrix @ matrix, number=1, repeat=8)) / 1e9
+
+
+def member_step_seconds(split, **settings):
+    """Return the time of a whole fit over the steps that its members took."""
+    train, val = split[:2]
+    model = TabPackRegressor(patience=10**6, ensemble_patience=10**6, batch_size=256, **settings)
+    X, X_val = train.drop(columns="y"), val.drop(columns="y")
+    taken = seconds(lambda: model.fit(X, train["y"], X_val=X_val, y_val=val["y"]))
+    return taken / model.report_.member_history.groupby("member")["step"].max().sum()
+
+
+def steps(data, peak):
+    split = paper_split(data, "california")
+    short = 52 if torch.bfloat16 == DTYPE else 13
+    paper = {"preset": "paper", "max_steps": short}
+    default = {"n_members": 16, "max_steps": 500, "space": {"width": 128, "depth": (2, 3)}}
+    member_step_seconds(split, **default | {"max_steps": 10})
+    for name, settings, members, baseline in [
+        ("paper step, 64 members", paper, 64, "research code 530, target 177"),
+        ("default step, one member", default, 1, "prototype 0.75, target 0.37"),
+    ]:
+        one, two = (
+            [member_step_seconds(split, **settings, n_jobs=n, random_state=s) for s in range(draws)]
+            for n, draws in [(1, 3), (2, 1)]
+        )
+        print(f"{name}: {mean(one) * members * peak:.3g} GFLOP ({baseline})")
+        print(f"  two cores over one: {one[0] / two[0]:.2f} (target 1.7)", flush=True)
+
+
+def evaluation(data, peak):
+    spent = Counter()
+
+    def timed(method):
+        def call(*arguments):
+            start = time.perf_counter()
+            result = method(*arguments)
+            spent["all"] += time.perf_counter() - start
+            return result
+
+        return call
+
+    X, y = simple_table(260_000, 20)
+    hundred = y.rank(pct=True).mul(99.999).astype(int)
+    for name, model, target, n_val in [
+        ("3,000 validation rows", TabPackRegressor(), y, 3000),
+        ("200,000 validation rows", TabPackRegressor(), y, 200_000),
+        ("100 classes", TabPackClassifier(), hundred, 10_000),
+        ("roc_auc", TabPackClassifier(metric="roc_auc"), y > 0, 10_000),
+    ]:
+        spent.clear()
+        model.set_params(time_limit=8, n_jobs=1, random_state=0)
+        with ExitStack() as stack:
+            for owner, method in [(Pool, "evaluate"), (Pool, "select"), (Validation, "finish")]:
+                stack.enter_context(patch.object(owner, method, timed(getattr(owner, method))))
+            start = time.perf_counter()
+            model.fit(X[:60_000], target[:60_000], X_val=X[-n_val:], y_val=target[-n_val:])
+        share = spent["all"] / (time.perf_counter() - start)
+        print(f"evaluation and selection, {name}: {share:.0%} (target 15%)", flush=True)
+
+
+def fixed_cost(data, peak):
+    table, _ = load(data, "credit_g")
+    X, y = table.drop(columns="y"), table["y"]
+    with patch.object(PackTrainer, "_step", lambda trainer, _: vars(trainer).update(step=1)):
+        for members in (4, 32):
+            model = TabPackClassifier(n_members=members, max_steps=1)
+            taken = seconds(lambda model=model: model.fit(X, y), 9)
+            print(f"fixed cost, 1,000 rows, {members} members: {taken:.3f} s (target 0.1)")
+
+
+def prediction(data, peak):
+    for name in ("california", "adult"):
+        train, _, test, problem = paper_split(data, name)
+        rows, rates, latencies = test.sample(20_000, replace=True, random_state=0), {}, {}
+        # A network's speed does not depend on how long it trained, so TabM gets one epoch.
+        for key, settings in {"TABPACK": {}, "TABM": {"n_epochs": 1}, "GBM": {}}.items():
+            limit = None if key == "TABM" else 15
+            models = {key: settings}
+            with fitted(train, problem, models, time_limit=limit) as (predictor, _):
+                predictor.persist()
+                rates[key] = len(rows) / seconds(lambda p=predictor, x=rows: p.predict(x), 3)
+                latencies[key] = seconds(lambda p=predictor, x=rows[:1]: p.predict(x), 200) * 1e3
+        print(
+            f"{name}: {rates['TABPACK']:,.0f} rows/s, TabM {rates['TABM']:,.0f} (target 10 times); "
+            f"one row {latencies['TABPACK']:.2f} ms, LightGBM {latencies['GBM']:.2f} (target 1.5 "
+            "times at most)",
+            flush=True,
+        )
+
+
+PARTS = {part.__name__: part for part in (steps, evaluation, fixed_cost, prediction)}
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    given, peak = options.parse_args(), measure_peak()
+    print(f"Peak of one core in {DTYPE}: {peak:.0f} GFLOP/s", flush=True)
+    for part in given.parts:
+        PARTS[part](given.data, peak)

@@ -1,0 +1,59 @@
+"""Who stops when: early stopping of members and of the ensemble, and racing."""
+
+from tabpack_core.budget import Budget
+from tabpack_core.cohort import Cohort
+from tabpack_core.plan import Plan
+from tabpack_core.pool import Checkpoint, Pool
+from tabpack_core.schedule import Watch
+
+# A further cohort starts only if the last one cut the ensemble's error by this share.
+_COHORT_GAIN = 0.002
+# Errors below this share of a constant prediction's count as solved.
+_SOLVED = 0.02
+
+
+class Referee:
+    """Judges one cohort, from its start. `work` is what is left of the plan's work limit."""
+
+    def __init__(self, plan: Plan, cohort: Cohort, pool: Pool, budget: Budget, work: float) -> None:
+        self._plan, self._cohort, self._pool, self._budget = plan, cohort, pool, budget
+        self._floor = _SOLVED * abs(pool.constant_error)
+        self._members = {
+            key: Watch(plan.schedule.member_patience, self._floor) for key in cohort.running
+        }
+        self._ensemble = Watch(plan.schedule.ensemble_patience, self._floor)
+        self._is_first, self._error_before = not pool.ensemble, pool.error
+        self._start, self._work = budget.elapsed(), work
+
+    def survivors(self, checkpoints: list[Checkpoint]) -> list[int]:
+        """Return the keys of the members that go on after this evaluation."""
+        schedule, step, pool = self._plan.schedule, self._cohort.step, self._pool
+        for checkpoint in checkpoints:
+            self._members[checkpoint.key].update(step, checkpoint.error)
+        # A later cohort cannot help the ensemble until it has caught up, so its leader counts.
+        leader = min(watch.error for watch in self._members.values())
+        self._ensemble.update(step, pool.error if self._is_first else leader)
+        progress = self._progress()
+        if step >= schedule.max_steps or progress >= 1 or self._ensemble.has_expired(step):
+            return []
+        # A member whose latest state is in the blend is still of use, even if worse alone.
+        weights = pool.ensemble if pool.rule == "blend" else {}
+        ranked = sorted(checkpoints, key=lambda c: (-weights.get(c, 0), pool.best[c.key].error))
+        keys = [c.key for c in ranked if c in weights or not self._members[c.key].has_expired(step)]
+        return keys[: schedule.places(len(self._members), progress)]
+
+    def wants_another_cohort(self) -> bool:
+        if not self._plan.is_open_ended:
+            return self._progress() < 1
+        error = self._pool.error
+        has_helped = error < self._error_before - _COHORT_GAIN * max(abs(error), self._floor)
+        # With far less time than this cohort took, the next would end before it caught up.
+        return has_helped and self._progress() < 0.7
+
+    def _progress(self) -> float:
+        """Return the share that is spent of the time or work that this cohort had."""
+        budget = self._budget
+        if not budget.allows():
+            return 1.0
+        used = budget.elapsed() - self._start
+        return max(used / (used + budget.left() - budget.reserve), self._cohort.work / self._work)

@@ -1,0 +1,270 @@
+import logging
+import pickle
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from autogluon.core.metrics import METRICS, make_scorer
+from autogluon.core.utils.exceptions import TimeLimitExceeded
+from autogluon.tabular import TabularPredictor
+from autogluon.tabular.testing import FitHelper
+from scores import mean_prediction
+from tables import QUICK, make_table, relative_rmse
+
+from tabpack_ag import TabPackModel, with_tabpack
+from tabpack_core.trainer import PackTrainer
+
+X, y = make_table()
+X_new, y_new = make_table(seed=1)
+TINY = {"n_members": 2, "max_steps": 12}
+
+
+def make_model(problem, metric, settings=None):
+    return TabPackModel(
+        path="model",
+        name="TabPack",
+        problem_type=problem,
+        eval_metric=metric,
+        hyperparameters=settings,
+    )
+
+
+def load(predictor, name="TabPack"):
+    return predictor._trainer.load_model(name)
+
+
+def test_autogluons_conformance_check_passes_for_all_problem_types():
+    FitHelper.verify_model(TabPackModel, TINY, bag=True, refit_full=True)
+
+
+@pytest.mark.parametrize("problem", ["binary", "multiclass", "regression"])
+def test_bags_stack_and_join_the_weighted_ensemble(fit, problem):
+    predictor = fit(problem, num_bag_folds=2, num_stack_levels=1, dynamic_stacking=False)
+    X_test, y_test = make_table(problem=problem, seed=1)
+    for name in ("TabPack_BAG_L1", "TabPack_BAG_L2", "WeightedEnsemble_L3"):
+        predictions = predictor.predict(X_test, model=name)
+        if problem == "regression":
+            assert relative_rmse(predictions, y_test) < 0.5
+        else:
+            assert (predictions == y_test).mean() > 0.7
+    folds = predictor.info()["model_info"]["TabPack_BAG_L1"]["children_info"].values()
+    assert [fold["hyperparameters"]["random_state"] for fold in folds] == [0, 1]
+    assert all(sum(m["weight"] for m in fold["members"]) == pytest.approx(1) for fold in folds)
+
+
+def test_a_moved_predictor_gives_the_same_predictions_in_a_fresh_process(fit):
+    predictor = fit()
+    X_new.assign(expected=predictor.predict(X_new)).to_pickle("rows.pkl")
+    shutil.move(predictor.path, "moved")
+    code = """
+import pandas as pd
+from autogluon.tabular import TabularPredictor
+rows = pd.read_pickle("rows.pkl")
+assert (TabularPredictor.load("moved").predict(rows) == rows["expected"]).all()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_deployment_features_keep_the_predictions(fit):
+    predictor = fit()
+    expected = predictor.predict(X_new)
+    clone = predictor.clone_for_deployment("clone", return_clone=True)
+    assert clone.persist()
+    pd.testing.assert_series_equal(clone.predict(X_new), expected)
+    importance = predictor.feature_importance(X_new.assign(y=y_new), num_shuffle_sets=1)
+    assert importance.index[:2].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("bagging", [{}, {"num_bag_folds": 2}])
+def test_refit_trains_only_the_selected_members_for_their_steps(fit, monkeypatch, bagging):
+    predictor = fit(**bagging)
+    model = load(predictor, predictor.model_names()[0])
+    selected = (model.load_child("S1F1") if bagging else model).report.members
+    steps, step = [], PackTrainer._step
+
+    def counted(trainer, rows):
+        steps.append(len(trainer.members))
+        assert len(trainer._course.table) == len(X)
+        step(trainer, rows)
+
+    monkeypatch.setattr(PackTrainer, "_step", counted)
+    name = predictor.refit_full()[model.name]
+    assert sum(steps) == selected.groupby("member")["step"].max().sum()
+    assert relative_rmse(predictor.predict(X_new, model=name), y_new) < 0.4
+
+
+def test_quantiles_do_not_cross_and_cover_their_levels(fit):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.uniform(1, 3, 6000)})
+    table["y"] = table["x"] * rng.normal(size=6000)
+    predictor = fit("quantile", table[:3000], predictor={"quantile_levels": [0.1, 0.5, 0.9]})
+    predictions = predictor.predict(table[3000:], model="TabPack").to_numpy()
+    assert (np.diff(predictions) >= 0).all()
+    covered = table["y"].to_numpy()[3000:, None] < predictions
+    np.testing.assert_allclose(covered.mean(0), [0.1, 0.5, 0.9], atol=0.04)
+
+
+@pytest.mark.parametrize("bagging", [{}, {"num_bag_folds": 2}])
+def test_rows_of_weight_zero_steer_neither_training_nor_selection(fit, bagging):
+    table = pd.concat([X.assign(y=y, w=1.0), X_new.assign(y=50 - y_new, w=0.0)], ignore_index=True)
+    options = {"sample_weight": "w", "weight_evaluation": True}
+    predictor = fit(table=table, predictor=options, **bagging)
+    assert relative_rmse(predictor.predict(X_new), y_new) < 0.5
+
+
+BUILT_IN = [
+    (problem, scorer)
+    for problem in ("binary", "multiclass", "regression")
+    for scorer in {scorer.name: scorer for scorer in METRICS[problem].values()}.values()
+]
+
+
+@pytest.mark.parametrize(("problem", "scorer"), BUILT_IN, ids=lambda x: getattr(x, "name", x))
+def test_every_built_in_metric_can_select(problem, scorer):
+    frame = X[["a", "b"]]
+    labels = {"binary": y > 2, "multiclass": np.digitize(y, [1, 3])}
+    target = pd.Series(labels[problem]).astype(int) if problem in labels else y + 10
+    settings = TINY | {"max_steps": 1, "ag.stopping_metric": scorer}
+    model = make_model(problem, scorer, settings)
+    model.fit(X=frame[:300], y=target[:300], X_val=frame[300:], y_val=target[300:])
+    assert np.isfinite(model.predict_proba(frame)).all()
+
+
+def test_a_custom_metric_decides_the_ensemble(fit):
+    means = []
+    for is_greater in (True, False):
+        scorer = make_scorer("mean", mean_prediction, greater_is_better=is_greater)
+        means.append(fit(predictor={"eval_metric": scorer}).predict(X, model="TabPack").mean())
+    assert means[0] > means[1]
+
+
+def test_absolute_error_is_met_by_predicting_the_median(fit):
+    skewed = X[["a"]].assign(y=X["a"] + 30 * (np.arange(400) % 5 == 0))
+    predictor = fit(table=skewed, predictor={"eval_metric": "mae"})
+    assert (predictor.predict(skewed) - X["a"]).abs().mean() < 2
+
+
+def test_validation_scores_are_cross_fitted_but_users_predictions_are_not(fit):
+    noise = X.assign(y=np.random.default_rng(0).normal(size=400))
+    val = noise[340:]
+    predictor = fit(table=noise[:340], tuning_data=val, settings={"n_members": 16})
+    on_seen_rows = predictor.evaluate(val, model="TabPack")["root_mean_squared_error"]
+    assert predictor.leaderboard().set_index("model").loc["TabPack", "score_val"] < on_seen_rows
+    np.testing.assert_array_equal(
+        predictor.predict(val, model="TabPack"),
+        predictor.predict(val.reset_index(drop=True), model="TabPack"),
+    )
+
+
+def test_cross_fitted_predictions_are_never_saved_or_given_twice():
+    frame = X[["a", "b"]]
+    model = make_model("regression", "rmse", QUICK)
+    model.fit(X=frame[:300], y=y[:300], X_val=frame[300:], y_val=y[300:])
+    plain = model.predict(frame[300:])
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(copy.predict_proba(frame[300:], record_time=True), plain)
+    assert not np.array_equal(model.predict_proba(frame[300:], record_time=True), plain)
+    np.testing.assert_array_equal(model.predict_proba(frame[300:], record_time=True), plain)
+
+
+def test_a_limit_too_short_for_a_step_raises_autogluons_error():
+    model = make_model("regression", "rmse")
+    model.initialize(X=X[["a"]], y=y)
+    with pytest.raises(TimeLimitExceeded):
+        model._fit(X=X[["a"]], y=y, time_limit=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"n_member": 3}, "Did you mean 'n_members'"), ({"n_jobs": 2}, "num_cpus")],
+)
+def test_bad_hyperparameters_are_named(fit, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        fit(settings=settings)
+
+
+def test_text_dates_and_wild_numbers_pass_through_autogluons_features(fit):
+    rng = np.random.default_rng(0)
+    mood, days = rng.choice(["great", "awful"], 600), rng.integers(0, 1000, 600)
+    table = pd.DataFrame(
+        {
+            "review": [f"the meal number {i} was {word} today" for i, word in enumerate(mood)],
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"),
+            "wild": rng.choice([np.inf, 1e300, np.nan, 0, 1], 600),
+            "y": (mood == "great") + days / 1000,
+        }
+    )
+    assert relative_rmse(fit(table=table[:500]).predict(table[500:]), table["y"][500:]) < 0.3
+
+
+def test_a_class_missing_from_training_has_a_probability():
+    labels = pd.Series(np.digitize(y, [1, 3]))
+    model = make_model("multiclass", "log_loss", TINY)
+    model.fit(
+        X=X[["a"]][labels < 2], y=labels[labels < 2], X_val=X[["a"]], y_val=labels, num_classes=3
+    )
+    assert model.predict_proba(X[["a"]]).shape == (400, 3)
+
+
+def test_tuning_draws_from_the_shared_search_space(fit):
+    tuning = {"num_trials": 3, "scheduler": "local", "searcher": "random"}
+    predictor = fit(hyperparameters={"TABPACK": TINY}, hyperparameter_tune_kwargs=tuning)
+    spaces = [load(predictor, name).params["space"] for name in predictor.model_names()[:3]]
+    assert spaces[0] == {}
+    assert spaces[1] != spaces[2]
+
+
+@pytest.mark.parametrize("problem", ["binary", "regression"])
+def test_distillation_trains_a_tabpack_student(fit, problem):
+    predictor = fit(problem)
+    student, *_ = predictor.distill(hyperparameters={"TABPACK": QUICK}, augment_method=None)
+    assert student == "TabPack_DSTL"
+    predict = predictor.predict if problem == "regression" else predictor.predict_proba
+    teacher, pupil = (np.asarray(predict(X_new, model=name)) for name in ("TabPack", student))
+    assert relative_rmse(pupil, teacher) < 0.5
+
+
+def test_learning_curves_follow_the_ensemble(fit):
+    curves = {"metrics": ["rmse", "mae"], "use_error": True}
+    predictor = fit(learning_curves=curves, test_data=X_new.assign(y=y_new))
+    sets, names, values = predictor.learning_curves()[1]["TabPack"]
+    assert (sets, names[1]) == (["train", "val", "test"], "mean_absolute_error")
+    test_rmse = values[0][2]
+    assert test_rmse[-1] < test_rmse[0]
+    assert test_rmse[-1] == pytest.approx(
+        relative_rmse(predictor.predict(X_new), y_new) * y_new.std(), rel=0.01
+    )
+
+
+@pytest.mark.parametrize(("verbosity", "is_logged"), [(2, False), (3, True)])
+def test_log_lines_follow_verbosity(fit, caplog, monkeypatch, verbosity, is_logged):
+    monkeypatch.setattr(logging.getLogger("autogluon"), "handlers", [caplog.handler])
+    fit(predictor={"verbosity": verbosity})
+    assert ("4 running" in caplog.text) == is_logged
+
+
+def test_less_memory_shrinks_the_plan_instead_of_skipping_the_model(fit, monkeypatch):
+    arguments = {"X": X[["a", "b"]], "y": y, "hyperparameters": {"preset": "paper"}}
+    roomy = TabPackModel.estimate_memory_usage_static(**arguments)
+    monkeypatch.setattr(
+        "tabpack_ag.model.ResourceManager.get_available_virtual_mem", lambda *_: 0.8 * roomy
+    )
+    history = load(
+        fit(hyperparameters={"TABPACK": {"preset": "paper", "max_steps": 1}})
+    ).report.history
+    assert len(history) > 1
+    assert history["running"].sum() == 64
+
+
+def test_one_line_adds_tabpack_to_a_portfolio(fit):
+    assert {"GBM", "TABPACK"} <= with_tabpack().keys()
+    assert len(with_tabpack("best")["GBM"]) > len(with_tabpack()["GBM"])
+    table = X.assign(y=y)[:60]
+    predictor = TabularPredictor("y", verbosity=0)
+    predictor.fit(
+        table, hyperparameters=with_tabpack(), included_model_types=["GBM", "TABPACK"], time_limit=4
+    )
+    assert {"TabPack", "LightGBMXT"} <= set(predictor.model_names())
