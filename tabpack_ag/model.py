@@ -13,6 +13,7 @@ from autogluon.core.metrics import Scorer, get_metric
 from autogluon.core.utils.exceptions import NotEnoughMemoryError, TimeLimitExceeded
 from autogluon.tabular.models.abstract.abstract_torch_model import AbstractTorchModel
 
+from tabpack_ag.compiler import OnnxCompiler
 from tabpack_ag.curves import CURVE_PARAMETERS, LearningCurves
 from tabpack_ag.memory import estimate_footprint
 from tabpack_ag.search_space import search_space
@@ -199,6 +200,10 @@ class TabPackModel(AbstractTorchModel):
 
     def _get_default_searchspace(self) -> dict[str, Any]:
         return search_space()
+
+    @classmethod
+    def _valid_compilers(cls) -> list[type]:
+        return [OnnxCompiler]
 
     def _ag_params(self) -> set[str]:
         return CURVE_PARAMETERS

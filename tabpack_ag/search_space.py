@@ -1,19 +1,26 @@
 """What tuning varies, in AutoGluon and in TabArena: only what one run cannot vary by itself."""
 
 from itertools import product
+from typing import Any
 
 from autogluon.common.space import Categorical, Space
 
 # Each list's first entry leaves the choice to the default.
-_CAPACITY = [{}, {"width": 64}, {"width": 256}, {"depth": [3, 4]}, {"depth": [1, 2]}]
-_INPUTS = [
+_CAPACITY: list[dict[str, Any]] = [
+    {},
+    {"width": 64},
+    {"width": 256},
+    {"depth": [3, 4]},
+    {"depth": [1, 2]},
+]
+_INPUTS: list[dict[str, Any]] = [
     {},
     {"d_embedding": 0},
     {"sigma": [0.01, 0.2]},
     {"sigma": [0.5, 8.0]},
     {"numeric_transform": "robust", "activation": "silu"},
 ]
-_REGULARISATION = [
+_REGULARISATION: list[dict[str, Any]] = [
     {},
     {"dropout": [0.0, 0.1], "weight_decay": [0.001, 0.05]},
     {"dropout": [0.2, 0.6], "weight_decay": [0.05, 1.0]},

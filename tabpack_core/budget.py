@@ -10,7 +10,8 @@ class Budget:
 
     def __init__(self, limit: float | None, clock: Callable[[], float] = time.monotonic) -> None:
         self.limit = limit
-        self.reserve = 0.0
+        # Something is always kept back, for what no one has timed.
+        self.reserve = min(0.02 * (limit or 0), 1.0)
         self.cancelled = False
         self._clock = clock
         self._start = clock()

@@ -28,9 +28,11 @@ class CategoricalColumn:
     statistics: np.ndarray | None = None
 
     @classmethod
-    def fit(cls, column: pd.Series, *, max_one_hot: int) -> tuple[Self, np.ndarray]:
+    def fit(
+        cls, column: pd.Series, rows: np.ndarray, *, max_one_hot: int
+    ) -> tuple[Self, np.ndarray]:
         """Return the fitted column and the rows' codes."""
-        indices, values = read_levels(column)
+        indices, values = read_levels(column, rows)
         counts = np.bincount(indices + 1, minlength=len(values) + 1)[1:]
         order = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
         if len(values) > max_one_hot:
@@ -38,7 +40,7 @@ class CategoricalColumn:
             order = order[counts[order] > 1]
         names = [level_name(value) for value in values[order]]
         levels = list(dict.fromkeys(names))
-        flags_missing = bool(levels) and counts[order].sum() < len(column)
+        flags_missing = bool(levels) and counts[order].sum() < len(rows)
         fitted = cls(levels, min(len(levels), max_one_hot), bool(flags_missing))
         lookup = np.zeros(len(values) + 1, np.int16)
         lookup[order] = [fitted._codes[name] for name in names]
@@ -60,8 +62,8 @@ class CategoricalColumn:
     def n_slots(self) -> int:
         return self.n_one_hot + self.flags_missing
 
-    def codes(self, column: pd.Series) -> np.ndarray:
-        indices, values = read_levels(column)
+    def codes(self, column: pd.Series, rows: np.ndarray) -> np.ndarray:
+        indices, values = read_levels(column, rows)
         lookup = [self._codes.get(level_name(value), 0) for value in values]
         return np.array([*lookup, 0], np.int16)[indices]
 

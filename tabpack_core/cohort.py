@@ -87,7 +87,7 @@ class Cohort:
         before.clear()
 
         def run(share: list[tuple[int, ...]]) -> list[Any]:
-            results = []
+            results: list[Any] = []
             for pack in share:
                 if not self._budget.allows() and (self.step or results):
                     break

@@ -12,6 +12,10 @@ _TIMES = {"datetime", "datetime64", "date"}
 _DURATIONS = {"timedelta", "timedelta64"}
 
 
+def split_columns(X: pd.DataFrame) -> list[pd.Series]:
+    return [column for _, column in X.items()]
+
+
 def find_kind(column: pd.Series) -> str:
     """Return "number", "time", "duration" or "category", by the values and not their storage."""
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -39,9 +43,13 @@ def _spells_fractions(texts: pd.Series) -> bool:
         return False
 
 
-def read_numbers(column: pd.Series, kind: str) -> np.ndarray:
-    """Return float64 values, with times in seconds and NaN for what is missing."""
-    name = column.name
+def read_numbers(column: pd.Series, rows: np.ndarray, kind: str) -> np.ndarray:
+    """Return `rows` as float64, with times in seconds and NaN for what is missing."""
+    values = column.values
+    if kind == "number" and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+        # Past pandas, whose cost for each column would dominate on wide tables and single rows.
+        return values[rows].astype(np.float64, copy=False)
+    name, column = column.name, column.take(rows)
     try:
         if column.isna().all():
             return np.full(len(column), np.nan)
@@ -62,17 +70,16 @@ def read_numbers(column: pd.Series, kind: str) -> np.ndarray:
         raise ValueError(f"Column {name!r} held {kind}s in fit, but not now: {error}") from None
 
 
-def read_levels(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def read_levels(column: pd.Series, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's index (-1 if missing) into the distinct values, in order of appearance."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         # Through the codes: several times faster than factorizing the column, on few rows.
-        codes = column.array.codes
-        indices, used = pd.factorize(codes)
+        indices, used = pd.factorize(column.array.codes[rows])
         known = used >= 0
         indices = np.where(known, np.cumsum(known) - 1, -1)[indices]
         return indices, column.dtype.categories.to_numpy()[used[known]]
     try:
-        indices, values = pd.factorize(column)
+        indices, values = pd.factorize(column.take(rows))
     except TypeError as error:
         raise TypeError(
             f"Column {column.name!r}: each argument must be a string or a number, not an {error}."

@@ -64,7 +64,7 @@ class Loss(Criterion):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.objective = target.task.objective
-        self.name = self.objective.name
+        self.name = "mae" if target.task.is_median else self.objective.name
 
     def evidence(self, predictions: np.ndarray) -> np.ndarray:
         return self.objective.evidence(predictions, self.target.values)
@@ -74,7 +74,10 @@ class Loss(Criterion):
             return self._mean(self.objective.losses(evidence))
 
     def score(self, error: float) -> float:
-        return self.target.task.scale * (math.sqrt(error) if self.name == "rmse" else error)
+        if self.name == "rmse":
+            error = math.sqrt(error)
+        # The median's pinball loss is half the absolute error.
+        return self.target.task.scale * error * (2 if self.name == "mae" else 1)
 
 
 class _Accuracy(Criterion):

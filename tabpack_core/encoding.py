@@ -12,7 +12,7 @@ import torch
 
 from tabpack_core.budget import Budget
 from tabpack_core.categorical import MAX_LEVELS, CategoricalColumn
-from tabpack_core.columns import find_kind, read_numbers
+from tabpack_core.columns import find_kind, read_numbers, split_columns
 from tabpack_core.devices import ParallelMap
 from tabpack_core.numeric import NumericColumn
 from tabpack_core.table import Layout, Table
@@ -49,10 +49,10 @@ class Encoder:
         sizes = [(c.n_numeric, c.n_slots > 0, _embeds(c)) for c in self.columns]
         return list(np.cumsum([(0, 0, 0), *sizes], axis=0).tolist())
 
-    def encode(self, X: pd.DataFrame, rows: np.ndarray | None = None) -> Table:
-        """Encode `rows` of a frame whose columns are in the training order."""
-        table = self._allocate(len(X) if rows is None else len(rows))
-        self._fill(table, slice(None), _columns(X), rows, {})
+    def encode(self, sources: list[pd.Series], rows: np.ndarray) -> Table:
+        """Encode `rows` of the columns of a frame, given in the training frame's order."""
+        table = self._allocate(len(rows))
+        self._fill(table, slice(None), sources, rows, {})
         return table
 
     def _allocate(self, n_rows: int) -> Table:
@@ -70,7 +70,7 @@ class Encoder:
         table: Table,
         into: slice,
         sources: list[pd.Series],
-        rows: np.ndarray | None,
+        rows: np.ndarray,
         known: dict[int, tuple[np.ndarray, np.ndarray | None]],
     ) -> None:
         """Write rows `into` of the table. `known` has the codes and statistics that fit made."""
@@ -81,14 +81,14 @@ class Encoder:
                 continue
             source, (at_numeric, at_slot, at_level) = sources[index], place
             if isinstance(column, NumericColumn):
-                values = _numbers(source, rows, column.kind)
+                values = read_numbers(source, rows, column.kind)
                 if column.n_numeric:
                     numeric[:, :, at_numeric] = column.transform(values, self.transforms)
             else:
                 if index in known:
                     values, statistics = known[index][0][into], known[index][1]
                 else:
-                    values, statistics = column.codes(_take(source, rows)), None
+                    values, statistics = column.codes(source, rows), None
                 if column.statistics is not None:
                     features = column.statistics[values] if statistics is None else statistics[into]
                     numeric[:, :, at_numeric : at_numeric + column.n_numeric] = features
@@ -112,8 +112,8 @@ class Encoder:
         columns: list[Column] = []
         for saved in map(dict, state["columns"]):
             if saved.pop("type") == "NumericColumn":
-                ranks = {name: tuple(np.array(pair)) for name, pair in saved["ranks"].items()}
-                columns.append(NumericColumn(**saved | {"ranks": ranks}))
+                saved["ranks"] = {name: tuple(np.array(xy)) for name, xy in saved["ranks"].items()}
+                columns.append(NumericColumn(**saved))
             else:
                 if saved["statistics"] is not None:
                     saved["statistics"] = np.array(saved["statistics"], np.float32)
@@ -140,7 +140,7 @@ def fit_encoder(
     sample = rows
     if len(rows) > _SAMPLE_ROWS:
         sample = rows[np.sort(rng.choice(len(rows), _SAMPLE_ROWS, replace=False))]
-    sources = _columns(X)
+    sources = split_columns(X)
     seed = int(rng.integers(2**31))
     columns: list[Column] = []
     patterns: list[int] = []
@@ -149,7 +149,7 @@ def fit_encoder(
         budget.check()
         kind = find_kind(source)
         if kind != "category":
-            values = _numbers(source, sample, kind)
+            values = read_numbers(source, sample, kind)
             columns.append(
                 NumericColumn.fit(
                     values, kind, transforms=transforms, flag_missing=enriched, seed=seed
@@ -158,7 +158,7 @@ def fit_encoder(
             patterns.append(crc32(np.argsort(values[:_PATTERN_ROWS], kind="stable").tobytes()))
             continue
         column, codes = CategoricalColumn.fit(
-            source.take(rows), max_one_hot=max_one_hot(enriched=enriched)
+            source, rows, max_one_hot=max_one_hot(enriched=enriched)
         )
         statistics = None
         if column.has_many_levels:
@@ -188,22 +188,6 @@ def max_one_hot(*, enriched: bool) -> int:
 
 def _embeds(column: Column) -> bool:
     return isinstance(column, CategoricalColumn) and column.has_many_levels
-
-
-def _columns(X: pd.DataFrame) -> list[pd.Series]:
-    return [column for _, column in X.items()]
-
-
-def _take(column: pd.Series, rows: np.ndarray | None) -> pd.Series:
-    return column if rows is None else column.take(rows)
-
-
-def _numbers(column: pd.Series, rows: np.ndarray | None, kind: str) -> np.ndarray:
-    values = column.values
-    if kind == "number" and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-        # Past pandas, whose cost for each column would dominate on wide tables and single rows.
-        return (values if rows is None else values[rows]).astype(np.float64)
-    return read_numbers(_take(column, rows), kind)
 
 
 def _plain(value: Any) -> Any:

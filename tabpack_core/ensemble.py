@@ -1,6 +1,7 @@
 """The fitted result: the selected members' weights, on the CPU, and how to predict with them."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -10,10 +11,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
+from tabpack_core.columns import split_columns
 from tabpack_core.devices import count_cores, torch_threads, worker_pool
 from tabpack_core.encoding import Encoder
 from tabpack_core.inputs import align_columns
@@ -26,7 +27,7 @@ from tabpack_core.targets import Task
 FORMAT_VERSION = 1
 _CPU = torch.device("cpu")
 _CHUNK_ROWS = 8192
-_CHUNK_CELLS = 2**22
+_CHUNK_CELLS = 2**23
 _ROWS_PER_THREAD = 256
 
 
@@ -52,27 +53,30 @@ class Ensemble:
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         """Return [rows, classes] probabilities, [rows, quantiles] quantiles or [rows] values."""
         frame = align_columns(X, self.names, len(self.encoder.columns))
-        packs = self._packs
-        if len(frame) <= _ROWS_PER_THREAD:
-            with torch_threads(1), torch.inference_mode():
-                return self._predict_chunk(frame, packs)
-        cores = count_cores(n_jobs)
-        size = min(_CHUNK_ROWS, _CHUNK_CELLS // max(frame.shape[1], self.task.objective.n_outputs))
-        size = max(min(size, -(-len(frame) // cores)), _ROWS_PER_THREAD)
-        with worker_pool(cores) as parallel:
-            chunks = (frame.iloc[start : start + size] for start in range(0, len(frame), size))
-            return np.concatenate(parallel(lambda rows: self._predict_chunk(rows, packs), chunks))
+        sources, packs, objective = split_columns(frame), self.packs, self.task.objective
 
-    def _predict_chunk(self, frame: pd.DataFrame, packs: list[tuple[Pack, Tensor]]) -> np.ndarray:
-        table, objective = self.encoder.encode(frame), self.task.objective
-        total = torch.zeros(objective.n_outputs, len(frame), dtype=torch.float64)
-        for pack, weights in packs if len(frame) else ():
-            for rows, outputs in pack.outputs(table):
-                total[:, rows] += (objective.predict(outputs) * weights).sum(0)
-        return self.task.decode(total.numpy())
+        def predict_rows(start: int, stop: int) -> np.ndarray:
+            table = self.encoder.encode(sources, np.arange(start, stop))
+            total = torch.zeros(objective.n_outputs, len(table), dtype=torch.float64)
+            for pack, weights in packs:
+                for rows, outputs in pack.outputs(table):
+                    total[:, rows] += (objective.predict(outputs) * weights).sum(0)
+            return self.task.decode(total.numpy())
+
+        n = len(frame)
+        if n <= _ROWS_PER_THREAD:
+            with torch_threads(1), torch.inference_mode():
+                return predict_rows(0, n)
+        cores = count_cores(n_jobs)
+        size = min(_CHUNK_ROWS, _CHUNK_CELLS // max(len(sources), objective.n_outputs))
+        size = max(math.ceil(n / cores / math.ceil(n / cores / size)), _ROWS_PER_THREAD)
+        with worker_pool(cores) as parallel:
+            chunks = parallel(lambda at: predict_rows(at, min(at + size, n)), range(0, n, size))
+        return np.concatenate(chunks)
 
     @cached_property
-    def _packs(self) -> list[tuple[Pack, Tensor]]:
+    def packs(self) -> list[tuple[Pack, Tensor]]:
+        """Packs that are ready to predict, each with its members' weights in the ensemble."""
         layout = self.encoder.layout(self.task.objective.n_outputs)
 
         def kind(item: Selected) -> tuple[Any, ...]:

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from numbers import Integral
-from typing import Any, Self
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,9 @@ from tabpack_core.report import Report
 from tabpack_core.scorers import make_metric
 from tabpack_core.settings import Settings, check_n_jobs, check_time_limit
 from tabpack_core.targets import Task
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class _TabPack(BaseEstimator, ABC):
@@ -113,6 +117,27 @@ class _TabPack(BaseEstimator, ABC):
     def _predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.ensemble_.predict(X, n_jobs=check_n_jobs(self.n_jobs))
+
+    def to_onnx(self, path: str | PathLike[str]) -> None:
+        """Write one ONNX file that predicts from raw columns. Needs the `onnx` extra."""
+        from tabpack_core.export import to_onnx
+
+        check_is_fitted(self)
+        to_onnx(self.ensemble_, path)
+
+    def plot_history(self) -> "Figure":
+        """Draw the validation score against time. Needs the `plot` extra."""
+        from tabpack_core.plots import plot_history
+
+        check_is_fitted(self)
+        return plot_history(self.report_)
+
+    def plot_ranges(self) -> "Figure":
+        """Draw where the selected members lie in each sampling range. Needs the `plot` extra."""
+        from tabpack_core.plots import plot_ranges
+
+        check_is_fitted(self)
+        return plot_ranges(self.report_)
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -211,7 +236,9 @@ class TabPackRegressor(RegressorMixin, _TabPack):
         verbose: int = 0,
     ) -> None:
         # scikit-learn reads the parameters from this signature, so it has to list them all.
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        shared = {k: v for k, v in locals().items() if k not in ("self", "quantiles", "__class__")}
+        super().__init__(**shared)
+        self.quantiles = quantiles
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)

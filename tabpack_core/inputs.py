@@ -29,8 +29,8 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
             f"X must have rows and columns, got shape {array.shape}. Reshape your data with "
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
         )
-    names = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-    return pd.DataFrame(array, columns=names, copy=False), names
+    given = [str(name) for name in X.columns] if hasattr(X, "columns") else None
+    return pd.DataFrame(array, columns=given, copy=False), given
 
 
 def align_columns(X: Any, names: list[str] | None, n_columns: int) -> pd.DataFrame:

@@ -67,10 +67,10 @@ class Learner:
             validation = Validation(held, encoder, course, plan, self.metric, budget)
             pool = validation.pool
             self.report = Report(pool.criterion.name, plan.space)
-            self.recipe["batch_size"] = plan.batch_size
+            self.recipe |= {"batch_size": plan.batch_size, "space": plan.space}
             if budget.limit is not None:
                 prediction = n_predicted * plan.predict_seconds / hardware.cores
-                budget.reserve = validation.seconds_to_finish + min(prediction, 0.3 * budget.limit)
+                budget.reserve += validation.seconds_to_finish + min(prediction, 0.3 * budget.limit)
 
             def start_cohort(members: dict[int, Member]) -> Cohort:
                 return Cohort(members, course, len(held), budget, parallel)
@@ -99,7 +99,7 @@ class Learner:
             course = replace(course, batch_size=min(recipe["batch_size"], len(rows)))
             selected = retrain(Cohort(members, course, 0, self.budget, parallel), wanted)
         if selected:
-            self.recipe = dict(recipe)
+            self.recipe, self.report = dict(recipe), Report(space=recipe["space"])
             keys = {member: key for key, member in members.items()}
             unscored = [math.nan] * len(selected)
             self._publish(encoder, selected, [keys[item.member] for item in selected], unscored)

@@ -21,6 +21,7 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tenso
 }
 # Values in one chunk of activations when predicting: on a CPU, what stays near the core.
 _CHUNK_VALUES = {"cpu": 2**18}
+_FEW_ROWS = 16
 
 
 @dataclass
@@ -52,15 +53,15 @@ class Pack:
             (size, f"layer{layer}.weight", f"layer{layer}.bias")
             for layer, size in enumerate(self.stacking.layer_sizes)
         ]
-        self._working = Parameters(self.stacking, device, dtype)
-        self._source = self._working
+        self.working = Parameters(self.stacking, device, dtype)
+        self._source = self.working
 
     def use(self, weights: Parameters) -> None:
         """Compute with `weights` from now on: fold the gates into the first layer, and cast.
 
         Scaling the weights is the same as scaling the inputs, and there are fewer of them.
         """
-        self._source, working, first = weights, self._working, weights["layer0.weight"]
+        self._source, working, first = weights, self.working, weights["layer0.weight"]
         working.flat[first.numel() :].copy_(weights.flat[first.numel() :])
         working["layer0.weight"].copy_(first * weights["alpha"])
         shift = (first * weights["beta"]).sum(2, keepdim=True)
@@ -68,7 +69,7 @@ class Pack:
 
     def forward(self, batch: Batch, n_rows: int, tape: Tape | None = None) -> Tensor:
         """Return float32 outputs of shape [members, outputs, rows]."""
-        tape, weights = tape or Tape(), self._working
+        tape, weights = tape or Tape(), self.working
         count, _, n_inputs = weights["layer0.weight"].shape
         x = weights.flat.new_empty(count, n_inputs, n_rows)
         for block, at in self._blocks:
@@ -79,7 +80,7 @@ class Pack:
                 finished.append(x[size:])
                 x = x[:size]
             tape.inputs.append(x)
-            tape.sums.append(torch.baddbmm(weights[bias], weights[weight], x))
+            tape.sums.append(_affine(weights[bias], weights[weight], x))
             x = self._activate(tape.sums[-1])
             if tape.masks:
                 x.mul_(tape.masks[layer])
@@ -90,7 +91,7 @@ class Pack:
 
     def backward_(self, tape: Tape, d_outputs: Tensor, gradients: Parameters) -> None:
         """Write every parameter's gradient, given the gradient of the outputs."""
-        weights = self._working
+        weights = self.working
         torch.sum(d_outputs, 2, keepdim=True, out=gradients["head.bias"])
         d_sum = d_outputs.to(weights.flat.dtype)
         gradients["head.weight"].copy_(torch.bmm(d_sum, tape.inputs[-1].mT))
@@ -120,8 +121,8 @@ class Pack:
 
     def outputs(self, table: Table) -> Iterator[tuple[slice, Tensor]]:
         """Yield the outputs for a whole table, a chunk of rows at a time."""
-        count, width, n_inputs = self._working["layer0.weight"].shape
-        device = self._working.flat.device
+        count, width, n_inputs = self.working["layer0.weight"].shape
+        device = self.working.flat.device
         values = _CHUNK_VALUES.get(device.type, 2**27)
         chunk = max(128, values // (count * max(width, n_inputs)) // 64 * 64)
         offsets = table.offsets([member.numeric_transform for member in self.members])
@@ -129,3 +130,10 @@ class Pack:
             stop = min(start + chunk, len(table))
             batch = table.batch(torch.arange(start, stop, device=device)[None], offsets)
             yield slice(start, stop), self.forward(batch, stop - start)
+
+
+def _affine(bias: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    if x.shape[2] > _FEW_ROWS:
+        return torch.baddbmm(bias, weight, x)
+    # BLAS is several times faster on a few long rows than on a few long columns.
+    return torch.baddbmm(bias.mT, x.mT.contiguous(), weight.mT).mT

@@ -113,7 +113,7 @@ class Parameters(dict[str, Tensor]):
     def of(self, index: int) -> dict[str, Tensor]:
         """Return views of one member's parameters, without padding."""
         return {
-            name: self[name][(index, *map(slice, shape))]
+            name: self[name][index][tuple(slice(size) for size in shape)]
             for name, shape in self.stacking.own_shapes[index].items()
         }
 

@@ -80,7 +80,7 @@ class Auto(Preset):
     recipe = Recipe(THREE_STEPS, averaging=0.15, starts_at_constant=True)
     transforms = ("quantile", "robust")
     selection = "blend"
-    max_ensemble_size = 16
+    max_ensemble_size = 12
     is_adaptive = True
 
     def space(self, job: Job, work: float, has_embeddings: bool) -> dict[str, Any]:

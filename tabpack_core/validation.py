@@ -3,6 +3,7 @@
 import numpy as np
 
 from tabpack_core.budget import Budget
+from tabpack_core.columns import split_columns
 from tabpack_core.criteria import Loss, Metric, make_criterion
 from tabpack_core.crossfit import Trail, select_by_metric
 from tabpack_core.encoding import Encoder
@@ -34,7 +35,7 @@ class Validation:
         task = course.target.task
         self._rows, self._budget = rows, budget
         self._target = task.encode(rows.y, rows.weights)
-        table = encoder.encode(rows.X, rows.index).to(course.hardware.device)
+        table = encoder.encode(split_columns(rows.X), rows.index).to(course.hardware.device)
         criterion = make_criterion(metric, self._target, rows.y)
         self._metric = None
         self.seconds_to_finish = 0.0

@@ -60,9 +60,9 @@ def build_model(ensemble: Ensemble) -> onnx.ModelProto:
 
 def _folded_members(ensemble: Ensemble) -> Iterator[tuple[Member, Arrays, np.ndarray]]:
     """Yield each member, the very weights that its pack computes with, and its share."""
-    for pack, shares in ensemble._packs:
+    for pack, shares in ensemble.packs:
         for index, member in enumerate(pack.members):
-            weights = {name: value.numpy() for name, value in pack._working.of(index).items()}
+            weights = {name: value.numpy() for name, value in pack.working.of(index).items()}
             yield member, weights, shares[index].numpy()
 
 

@@ -7,8 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 
-from tabpack_core.columns import level_name, read_levels
-from tabpack_core.encoding import _numbers
+from tabpack_core.columns import level_name, read_levels, read_numbers
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.export.encoding import missing_category
 from tabpack_core.export.model import build_model
@@ -45,13 +44,13 @@ class CompiledEnsemble:
 
     def inputs(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the session's inputs, from a frame whose columns are in the training order."""
-        inputs = {}
+        inputs, rows = {}, np.arange(len(frame))
         triples = zip(self.session.get_inputs(), self._columns, frame.items(), strict=True)
         for declared, column, (_, source) in triples:
             if isinstance(column, NumericColumn):
-                values = _numbers(source, None, column.kind)
+                values = read_numbers(source, rows, column.kind)
             else:
-                indices, levels = read_levels(source)
+                indices, levels = read_levels(source, rows)
                 values = np.array([*map(level_name, levels), self._missing], object)[indices]
             inputs[declared.name] = values
         return inputs

@@ -9,7 +9,6 @@ from autogluon.tabular import TabularPredictor
 from tables import QUICK, make_table
 
 from tabpack_ag import TabPackModel, inspection
-from tabpack_ag.compiler import OnnxCompiler
 from tabpack_core import Ensemble
 
 BRIEF = QUICK | {"n_members": 2, "max_steps": 24}
@@ -26,11 +25,6 @@ def fit(path, problem="regression", models=None, **options):
 def stacked(tmp_path_factory):
     options = {"num_bag_folds": 2, "num_stack_levels": 1, "dynamic_stacking": False}
     return fit(tmp_path_factory.mktemp("stacked"), "binary", refit_full="all", **options)
-
-
-@pytest.fixture
-def onnx_hook(monkeypatch):
-    monkeypatch.setattr(TabPackModel, "_valid_compilers", classmethod(lambda _: [OnnxCompiler]))
 
 
 def test_the_default_is_the_best_tabpack_model(tmp_path):
@@ -92,9 +86,7 @@ def test_importing_does_not_import_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_compiled_stack_predicts_the_same_after_loading(
-    stacked, tmp_path, monkeypatch, onnx_hook
-):
+def test_a_compiled_stack_predicts_the_same_after_loading(stacked, tmp_path, monkeypatch):
     X = make_table(50, seed=1)[0].assign(colour=["new", None, "red", "blue", "green"] * 10)
     expected = stacked.predict_proba_multi(X)
     stacked.clone(str(tmp_path / "copy"), return_clone=True).compile("all", compiler_configs=ONNX)
@@ -106,7 +98,7 @@ def test_a_compiled_stack_predicts_the_same_after_loading(
     assert inspection.members(compiled).equals(inspection.members(stacked))
 
 
-def test_compiling_without_onnxruntime_leaves_the_model_as_it_is(tmp_path, monkeypatch, onnx_hook):
+def test_compiling_without_onnxruntime_leaves_the_model_as_it_is(tmp_path, monkeypatch):
     predictor = fit(tmp_path)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     predictor.compile(compiler_configs=ONNX)

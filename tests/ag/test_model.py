@@ -250,7 +250,7 @@ def test_less_memory_shrinks_the_plan_instead_of_skipping_the_model(fit, monkeyp
     arguments = {"X": X[["a", "b"]], "y": y, "hyperparameters": {"preset": "paper"}}
     roomy = TabPackModel.estimate_memory_usage_static(**arguments)
     monkeypatch.setattr(
-        "tabpack_ag.model.ResourceManager.get_available_virtual_mem", lambda *_: 0.8 * roomy
+        "tabpack_ag.model.ResourceManager.get_available_virtual_mem", lambda *_, **__: 0.8 * roomy
     )
     history = load(
         fit(hyperparameters={"TABPACK": {"preset": "paper", "max_steps": 1}})

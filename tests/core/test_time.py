@@ -17,7 +17,9 @@ from tabpack_core.trainer import PackTrainer
 
 class Clock:
     def __init__(self):
-        self.now, self.step, self.evaluation, self.first_step, self.tick = 0.0, 0.01, 0.02, 0.0, 0.0
+        self.now = self.tick = 0.0
+        self.step = self.first_step = 0.01
+        self.evaluation = 0.02
         self.n_steps = 0
 
     def __call__(self):
