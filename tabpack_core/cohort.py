@@ -45,7 +45,7 @@ class Cohort:
             for key, member in members.items()
         }
         self._visit_seconds = {
-            key: 1e-3 + n_visited_rows * costs.row_seconds(member, layout, dtype)
+            key: n_visited_rows * costs.row_seconds(member, layout, dtype)
             for key, member in members.items()
         }
         self._trainers: dict[tuple[int, ...], PackTrainer] = {}
@@ -108,8 +108,8 @@ class Cohort:
 
     def _run_pack(self, pack: tuple[int, ...], until: int, visit: Visit) -> list[Any]:
         trainer, budget, pace = self._trainers[pack], self._budget, self._pace
-        step_seconds = sum(self._step_seconds[key] for key in pack)
-        visit_seconds = sum(self._visit_seconds[key] for key in pack)
+        step_seconds = costs.PACK_SECONDS + sum(self._step_seconds[key] for key in pack)
+        visit_seconds = 2 * costs.PACK_SECONDS + sum(self._visit_seconds[key] for key in pack)
         last = budget.elapsed()
 
         def proceed() -> bool:

@@ -19,6 +19,8 @@ from tabpack_core.table import Layout
 
 _FLOPS = {torch.bfloat16: 430e9, torch.float32: 105e9}
 SECONDS_PER_ENCODED_CELL = 60e-9
+# The calls of one pass over a pack, whatever its size.
+PACK_SECONDS = 400e-6
 # A guess at how many cores an accelerator stands for.
 _ACCELERATOR_CORES = 32
 # A CPU pack of about this many parameters stays in cache, yet spreads the cost of each call.

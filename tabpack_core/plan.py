@@ -24,6 +24,7 @@ _PAPER_MEMBERS = 64
 _MAX_COHORT = 32
 _MAX_COHORTS = 4
 _FINALISTS = 4
+_MAX_EPOCHS = 500
 _UNLIMITED_WORK = 200.0
 _MEMORY_SHARE = 0.8
 # Where the plan chooses the number of members, they take no more memory than this.
@@ -166,14 +167,14 @@ def _fit_in_memory(
 
 def _make_schedule(settings: Settings, job: Job, batch_size: int, finalists: int) -> Schedule:
     preset, epoch = PRESETS[settings.preset], math.ceil(job.n_rows / batch_size)
-    member, ensemble = preset.patiences(epoch)
+    member, ensemble = preset.patiences(job, epoch)
     if settings.patience is not None:
         member = Patience(settings.patience * epoch)
     if settings.ensemble_patience is not None:
         ensemble = Patience(settings.ensemble_patience * epoch)
-    max_steps = settings.max_steps or math.inf
     if not preset.is_adaptive:
-        return Schedule(epoch, 0, max_steps, member, ensemble, None)
+        return Schedule(epoch, 0, settings.max_steps or math.inf, member, ensemble, None)
+    max_steps = settings.max_steps or _MAX_EPOCHS * (epoch + 1)
     # A validation row costs a fifth of a training row, so this holds evaluation to a tenth.
     interval = max(12, 2 * job.n_validation // batch_size)
     return Schedule(interval, 0.25, max_steps, member, ensemble, finalists)

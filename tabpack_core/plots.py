@@ -26,7 +26,7 @@ Fitted = TabPackClassifier | TabPackRegressor | Report | Sequence[Report]
 """Several reports are the folds of one bag."""
 
 _ENSEMBLE, _SELECTED, _OTHER, _BAND = "#d1481f", "#2a6f9e", "#b4bcc4", "#e6eaee"
-_LOSSES = {Binary.name, Regression.name, Quantiles.name}
+_LOSSES = {Binary.name, Regression.name, Quantiles.name, "mae"}
 
 
 class _Figure(Figure):

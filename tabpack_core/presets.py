@@ -42,7 +42,7 @@ class Preset(ABC):
     def batch_size(self, job: Job) -> int: ...
 
     @abstractmethod
-    def patiences(self, epoch: int) -> tuple[Patience, Patience]:
+    def patiences(self, job: Job, epoch: int) -> tuple[Patience, Patience]:
         """Return a member's and the ensemble's patience, given the steps in an epoch."""
 
 
@@ -70,7 +70,7 @@ class Paper(Preset):
     def batch_size(self, job: Job) -> int:
         return 256 if job.n_rows < 30_000 else 512 if job.n_rows < 108_000 else 1024
 
-    def patiences(self, epoch: int) -> tuple[Patience, Patience]:
+    def patiences(self, job: Job, epoch: int) -> tuple[Patience, Patience]:
         return Patience(16 * epoch), Patience(32 * epoch)
 
 
@@ -116,8 +116,10 @@ class Auto(Preset):
     def batch_size(self, job: Job) -> int:
         return 128 if job.n_rows < 4000 else 256 if job.n_rows < 15_000 else 512
 
-    def patiences(self, epoch: int) -> tuple[Patience, Patience]:
-        return Patience(60, 0.7, 1e-3), Patience(100, 1.0, 5e-4)
+    def patiences(self, job: Job, epoch: int) -> tuple[Patience, Patience]:
+        # A gain below one row's worth of the validation loss is luck, and luck never runs out.
+        tolerance = max(5e-4, 1 / job.n_validation)
+        return Patience(60, 0.7, 1e-3), Patience(100, 1.0, tolerance)
 
 
 PRESETS: dict[str, Preset] = {"auto": Auto(), "paper": Paper()}

@@ -6,7 +6,7 @@ from tabpack_core.plan import Plan
 from tabpack_core.pool import Checkpoint, Pool
 from tabpack_core.schedule import Watch
 
-# A further cohort starts only if the last one cut the ensemble's error by this share.
+# A further cohort starts only if the last one cut the ensemble's error by at least this share.
 _COHORT_GAIN = 0.002
 # Errors below this share of a constant prediction's count as solved.
 _SOLVED = 0.02
@@ -46,7 +46,8 @@ class Referee:
         if not self._plan.is_open_ended:
             return self._progress() < 1
         error = self._pool.error
-        has_helped = error < self._error_before - _COHORT_GAIN * max(abs(error), self._floor)
+        gain = max(_COHORT_GAIN, self._ensemble.patience.tolerance)
+        has_helped = error < self._error_before - gain * max(abs(error), self._floor)
         # With far less time than this cohort took, the next would end before it caught up.
         return has_helped and self._progress() < 0.7
 
