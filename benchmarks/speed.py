@@ -47,17 +47,17 @@ def steps(data, peak):
     short = 52 if torch.bfloat16 == DTYPE else 13
     paper = {"preset": "paper", "max_steps": short}
     default = {"n_members": 16, "max_steps": 500, "space": {"width": 128, "depth": (2, 3)}}
-    member_step_seconds(split, **default | {"max_steps": 10})
     for name, settings, members, baseline in [
         ("paper step, 64 members", paper, 64, "research code 530, target 177"),
         ("default step, one member", default, 1, "prototype 0.75, target 0.37"),
     ]:
+        member_step_seconds(split, **settings | {"max_steps": 2})  # Kernels compile once.
         one, two = (
-            [member_step_seconds(split, **settings, n_jobs=n, random_state=s) for s in range(draws)]
-            for n, draws in [(1, 3), (2, 1)]
+            [member_step_seconds(split, **settings, n_jobs=n, random_state=s) for s in range(3)]
+            for n in (1, 2)
         )
         print(f"{name}: {mean(one) * members * peak:.3g} GFLOP ({baseline})")
-        print(f"  two cores over one: {one[0] / two[0]:.2f} (target 1.7)", flush=True)
+        print(f"  two cores over one: {mean(one) / mean(two):.2f} (target 1.7)", flush=True)
 
 
 def evaluation(data, peak):

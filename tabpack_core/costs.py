@@ -24,7 +24,7 @@ PACK_SECONDS = 400e-6
 # A guess at how many cores an accelerator stands for.
 _ACCELERATOR_CORES = 32
 # A CPU pack of about this many parameters stays in cache, yet spreads the cost of each call.
-PACK_PARAMETERS = 500_000
+PACK_PARAMETERS = 1_000_000
 # The code of torch's kernels, their caches and the workers' heaps.
 _LIBRARY_BYTES = 60 * 2**20
 # Each size of pack compiles bfloat16 kernels of its own, which the library keeps.
@@ -105,6 +105,6 @@ def footprint(
     checkpoint = 4 * parameters + 8 * job.n_validation * (layout.n_outputs + 1)
     n_columns = layout.n_numeric + len(layout.slot_counts)
     bookkeeping = n_rows * (48 + 128 * len(layout.level_counts)) + 9000 * n_columns
-    library = _LIBRARY_BYTES + in_step * _KERNEL_BYTES * (hardware.dtype == torch.bfloat16)
+    library = _LIBRARY_BYTES + min(in_step, 32) * _KERNEL_BYTES * (hardware.dtype == torch.bfloat16)
     host = library + bookkeeping + (2 * count + 1.5 * size) * checkpoint
     return Footprint(int(host), int(device))

@@ -168,7 +168,7 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
 
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True, as_frame=True)
-    >>> TabPackClassifier(time_limit=5).fit(X, y).predict_proba(X).shape
+    >>> TabPackClassifier(time_limit=2).fit(X, y).predict_proba(X).shape
     (178, 3)
     """
 
@@ -210,7 +210,7 @@ class TabPackRegressor(RegressorMixin, _TabPack):
 
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
-    >>> TabPackRegressor(time_limit=5, quantiles=[0.1, 0.9]).fit(X, y).predict(X).shape
+    >>> TabPackRegressor(time_limit=2, quantiles=[0.1, 0.9]).fit(X, y).predict(X).shape
     (442, 2)
     """
 

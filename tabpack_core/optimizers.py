@@ -26,6 +26,8 @@ THREE_STEPS: Coefficients = [
         (2.6713, -1.9853, 0.4535),
     ]
 ]
+# From this size on, copying a quarter of a symmetric product is quicker than computing it.
+_MIRRORED_SIZE = 320
 _MOMENTUM = 0.95
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 
@@ -36,10 +38,29 @@ def orthogonalize(stack: Tensor, coefficients: Coefficients, dtype: torch.dtype)
     x = stack.mul_(norms.add_(1e-7).reciprocal_()).to(dtype)
     is_tall = x.shape[1] > x.shape[2]
     for a, b, c in coefficients:
-        gram = torch.bmm(x.mT, x) if is_tall else torch.bmm(x, x.mT)
-        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        gram = _times_transpose(x.mT if is_tall else x)
+        factor = _times_transpose(gram, beta=b, alpha=c)
         x = torch.baddbmm(x, x, factor, beta=a) if is_tall else torch.baddbmm(x, factor, x, beta=a)
     return x
+
+
+def _times_transpose(x: Tensor, beta: float = 0, alpha: float = 1) -> Tensor:
+    """Return `alpha * x @ x.mT + beta * x`, which is symmetric: with a `beta`, `x` must be too."""
+
+    def block(rows: slice, columns: slice) -> Tensor:
+        left, right = x[:, rows], x[:, columns].contiguous().mT
+        if beta:
+            return torch.baddbmm(left[..., columns], left, right, beta=beta, alpha=alpha)
+        return torch.bmm(left, right)
+
+    count, size, _ = x.shape
+    if size < _MIRRORED_SIZE or not x.is_cpu:
+        return torch.baddbmm(x, x, x, beta=beta, alpha=alpha) if beta else torch.bmm(x, x.mT)
+    top, bottom, out = slice(size // 2), slice(size // 2, None), x.new_empty(count, size, size)
+    out[:, top] = upper = block(top, slice(None))
+    out[:, bottom, top] = upper[..., bottom].mT
+    out[:, bottom, bottom] = block(bottom, bottom)
+    return out
 
 
 class OptimizerPack:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -20,24 +20,37 @@ def partition(
     """Return each worker's packs, as indices of members.
 
     A CPU gets small packs of one shape, so that nothing is padded. An accelerator gets as few
-    packs as it can. Workers take neighbouring members, in shares of about equal cost.
+    packs as it can.
     """
-
-    def kind(index: int) -> tuple[Any, ...]:
-        return pack_kind(members[index], layout, padded=not hardware.is_cpu)
-
-    order = sorted(range(len(members)), key=kind)
-    ends = np.cumsum([seconds[index] for index in order])
-    middles = ends - np.diff(ends, prepend=0) / 2
-    owners = (middles / ends[-1] * hardware.workers).astype(int)
+    kinds = [pack_kind(member, layout, padded=not hardware.is_cpu) for member in members]
     shares: list[list[list[int]]] = []
-    for _, share in groupby(zip(owners, order, strict=True), key=lambda pair: pair[0]):
+    for share in _share_out(kinds, seconds, hardware.workers):
         shares.append([])
-        for _, group in groupby((index for _, index in share), key=kind):
+        for _, group in groupby(share, key=kinds.__getitem__):
             indices = sorted(group, key=lambda index: -members[index].depth)
             parameters = sum(costs.count_parameters(members[index], layout) for index in indices)
             pieces = math.ceil(parameters / costs.PACK_PARAMETERS) if hardware.is_cpu else 1
             shares[-1] += [p.tolist() for p in np.array_split(indices, min(pieces, len(indices)))]
+    return shares
+
+
+def _share_out(kinds: list[Any], seconds: Sequence[float], workers: int) -> list[list[int]]:
+    """Cut the members, in order of kind, into shares of about equal cost."""
+    order = np.array(sorted(range(len(kinds)), key=kinds.__getitem__))
+    own = np.array(seconds)[order]
+    owners = ((own.cumsum() - own / 2) / own.sum() * workers).astype(int)
+    shares = [order[owners == owner].tolist() for owner in np.unique(owners)]
+    # Every round waits for its slowest worker, so neighbours swap a member if that evens them.
+    for left, right in pairwise(shares):
+        gap = sum(seconds[i] for i in left) - sum(seconds[j] for j in right)
+        swaps = [
+            (abs(gap - 2 * (seconds[i] - seconds[j])), i, j)
+            for i, j in product(left, right)
+            if kinds[i] == kinds[j]
+        ]
+        new_gap, i, j = min(swaps, default=(math.inf, 0, 0))
+        if new_gap < abs(gap):
+            left[left.index(i)], right[right.index(j)] = j, i
     return shares
 
 

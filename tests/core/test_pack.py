@@ -214,13 +214,23 @@ def test_a_step_keeps_all_its_tensors_on_the_training_device():
         assert trainer.step == 1
 
 
-@pytest.mark.parametrize("shape", [(20, 50), (50, 20)])
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20), (321, 330), (330, 321)])
 def test_three_newton_schulz_steps_bring_singular_values_near_one(shape):
-    u, _, v = torch.linalg.svd(torch.randn(shape, generator=torch.manual_seed(0)), False)
-    matrix = u * torch.logspace(0, -1.5, 20) @ v
+    u, _, v = torch.linalg.svd(
+        torch.randn(shape, generator=torch.Generator().manual_seed(0)), False
+    )
+    matrix = u * torch.logspace(0, -0.7, min(shape)) @ v
     values = torch.linalg.svdvals(orthogonalize(matrix[None], THREE_STEPS, torch.float32))
     assert values.min() > 0.68
     assert values.max() < 1.3
+
+
+def test_large_matrices_get_the_same_steps_from_mirrored_products():
+    matrix = torch.randn(2, 321, 340, generator=torch.Generator().manual_seed(0))
+    x = matrix / matrix.norm(dim=(1, 2), keepdim=True)
+    for a, b, c in FIVE_STEPS:
+        x = a * x + (b * x @ x.mT + c * (x @ x.mT) @ (x @ x.mT)) @ x
+    np.testing.assert_allclose(orthogonalize(matrix, FIVE_STEPS, torch.float32), x, atol=1e-5)
 
 
 @pytest.mark.parametrize("n", [1, 2, 12, 97, 360])
