@@ -46,7 +46,7 @@ def steps(data, peak):
     split = paper_split(data, "california")
     short = 52 if torch.bfloat16 == DTYPE else 13
     paper = {"preset": "paper", "max_steps": short}
-    default = {"n_members": 16, "max_steps": 500, "space": {"width": 128, "depth": (2, 3)}}
+    default = {"n_members": 32, "max_steps": 300, "space": {"width": 128, "depth": (2, 3)}}
     for name, settings, members, baseline in [
         ("paper step, 64 members", paper, 64, "research code 530, target 177"),
         ("default step, one member", default, 1, "prototype 0.75, target 0.37"),

@@ -31,7 +31,7 @@ def estimate_footprint(
     settings = model_class.check_hyperparameters(hyperparameters or {})
     hardware = find_hardware(device, num_cpus if isinstance(num_cpus, int) else None, memory)
     n_outputs = (num_classes or 1) if problem_type == MULTICLASS else 1
-    n_validation = len(X) // 8 if X_val is None else len(X_val)
+    n_validation = len(X) // 8 + 1 if X_val is None else len(X_val)
     try:
         return forecast_footprint(X, n_validation, n_outputs, settings, hardware, time_limit)
     except MemoryError as error:

@@ -91,7 +91,7 @@ class TabPackModel(AbstractTorchModel):
         start = time.monotonic()
         from tabpack_core.budget import Budget
         from tabpack_core.devices import find_hardware
-        from tabpack_core.inputs import Rows
+        from tabpack_core.inputs import Rows, as_frame
         from tabpack_core.learner import Learner
         from tabpack_core.progress import describe
         from tabpack_core.targets import Task
@@ -109,7 +109,8 @@ class TabPackModel(AbstractTorchModel):
             else None,
         )
         dtype = np.int64 if is_classification else np.float64
-        rows = Rows.check(self.preprocess(X, y=y), np.asarray(y, dtype), sample_weight)
+        frame, names = as_frame(self.preprocess(X, y=y))
+        rows = Rows.check(frame, np.asarray(y, dtype), sample_weight)
         validation = None
         if X_val is not None and (sample_weight_val is None or np.any(sample_weight_val)):
             X_held, y_held = self.preprocess(X_val), np.asarray(y_val, dtype)
@@ -122,7 +123,7 @@ class TabPackModel(AbstractTorchModel):
             curves.add(learner.ensemble)
 
         metric = self._selection_metric(hyperparameters.get("metric"))
-        learner = Learner(settings, task, None, hardware, budget, metric, on_round, True)
+        learner = Learner(settings, task, names, hardware, budget, metric, on_round, True)
         try:
             if X_val is None and _RECIPE in hyperparameters:
                 self.model = learner.refit(rows, hyperparameters[_RECIPE])

@@ -10,6 +10,7 @@ import pandas as pd
 from tabpack_core.columns import level_name, read_levels
 
 MAX_LEVELS = 4096
+_ALIASES = {"1": "True", "0": "False", "True": "1", "False": "0"}
 _FOLDS = 10
 _PRIOR_ROWS = 5.0
 
@@ -43,12 +44,13 @@ class CategoricalColumn:
         flags_missing = bool(levels) and counts[order].sum() < len(rows)
         fitted = cls(levels, min(len(levels), max_one_hot), bool(flags_missing))
         lookup = np.zeros(len(values) + 1, np.int16)
-        lookup[order] = [fitted._codes[name] for name in names]
+        lookup[order] = [fitted.code_of[name] for name in names]
         return fitted, lookup[indices]
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {name: code for code, name in enumerate(self.levels, start=1)}
+    def code_of(self) -> dict[str, int]:
+        codes = {name: code for code, name in enumerate(self.levels, start=1)}
+        return {alias: codes[name] for alias, name in _ALIASES.items() if name in codes} | codes
 
     @property
     def has_many_levels(self) -> bool:
@@ -64,7 +66,7 @@ class CategoricalColumn:
 
     def codes(self, column: pd.Series, rows: np.ndarray) -> np.ndarray:
         indices, values = read_levels(column, rows)
-        lookup = [self._codes.get(level_name(value), 0) for value in values]
+        lookup = [self.code_of.get(level_name(value), 0) for value in values]
         return np.array([*lookup, 0], np.int16)[indices]
 
     def slots(self, codes: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Reading a user's column, in whatever dtype, as numbers or as level names."""
 
+import re
+from datetime import datetime
 from numbers import Integral, Real
 from typing import Any
 
@@ -7,9 +9,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-_NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean"}
-_TIMES = {"datetime", "datetime64", "date"}
-_DURATIONS = {"timedelta", "timedelta64"}
+_KINDS = {
+    **dict.fromkeys(["floating", "integer", "mixed-integer-float", "decimal", "boolean"], "number"),
+    **dict.fromkeys(["datetime", "datetime64", "date"], "time"),
+    **dict.fromkeys(["timedelta", "timedelta64"], "duration"),
+}
+_SAMPLE_ROWS = 10_000
+# Text with fewer distinct values than this loses nothing as a category.
+_FEW_VALUES = 33
 
 
 def split_columns(X: pd.DataFrame) -> list[pd.Series]:
@@ -17,7 +24,10 @@ def split_columns(X: pd.DataFrame) -> list[pd.Series]:
 
 
 def find_kind(column: pd.Series) -> str:
-    """Return "number", "time", "duration" or "category", by the values and not their storage."""
+    """Return "number", "numeral", "time", "duration" or "category", whatever the storage.
+
+    Numerals are numbers kept as text, among which a stray token such as "?" means missing.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if column.dtype.kind in "biuf":
@@ -27,20 +37,35 @@ def find_kind(column: pd.Series) -> str:
     inferred = "string" if column.dtype == "string" else infer_dtype(column)
     if inferred.startswith(("mixed", "unknown")):  # Or only the missing values are of another type.
         inferred = infer_dtype(column.dropna().astype(object))
-    if inferred in _NUMBERS or (inferred == "string" and _spells_fractions(column)):
-        return "number"
-    if inferred in _TIMES:
-        return "time"
-    return "duration" if inferred in _DURATIONS else "category"
+    if inferred in _KINDS:
+        return _KINDS[inferred]
+    return "numeral" if _holds_numerals(column) else "category"
 
 
-def _spells_fractions(texts: pd.Series) -> bool:
-    # Whole numbers kept as text are often codes, so only fractions mark a measurement.
-    try:
-        texts.iloc[:100].dropna().astype(float)  # Most text fails here, at once.
-        return bool((texts.dropna().astype(float) % 1 > 0).any())
-    except ValueError:
+def _holds_numerals(column: pd.Series) -> bool:
+    sample = np.arange(0, len(column), len(column) // _SAMPLE_ROWS + 1)
+    indices, values = read_levels(column, sample)
+    if len(values) < _FEW_VALUES:
         return False
+    numbers = _parse(pd.Series(values, dtype=object))
+    rarely_repeats = len(values) > 0.8 * np.count_nonzero(indices >= 0)
+    if np.isnan(numbers).mean() < 0.1:
+        # Whole numbers that repeat are often codes, such as postcodes.
+        return rarely_repeats or bool((numbers[np.isfinite(numbers)] % 1 > 0).any())
+    if rarely_repeats and all(re.fullmatch(r"-?\d[\d.]*(,[\d.]+)*", str(v)) for v in values):
+        raise ValueError(
+            f"Column {column.name!r} holds numbers written with commas, such as "
+            f"{values[np.isnan(numbers)][0]!r}, which could mark decimals or thousands. Convert "
+            "it to numbers, or to the category dtype."
+        )
+    return False
+
+
+def _parse(column: pd.Series) -> np.ndarray:
+    objects = column.astype(object)
+    # pandas only says which values are numbers: its own parser rounds the last digit.
+    is_number = pd.to_numeric(objects, errors="coerce").notna().to_numpy()
+    return np.where(is_number, objects.to_numpy(), np.nan).astype(np.float64)
 
 
 def read_numbers(column: pd.Series, rows: np.ndarray, kind: str) -> np.ndarray:
@@ -49,25 +74,35 @@ def read_numbers(column: pd.Series, rows: np.ndarray, kind: str) -> np.ndarray:
     if kind == "number" and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         # Past pandas, whose cost for each column would dominate on wide tables and single rows.
         return values[rows].astype(np.float64, copy=False)
-    name, column = column.name, column.take(rows)
+    column = column.take(rows)
+    if column.isna().all():
+        return np.full(len(column), np.nan)
     try:
-        if column.isna().all():
-            return np.full(len(column), np.nan)
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            column = column.astype(object)
-        is_number, is_time = column.dtype.kind in "biuf", column.dtype.kind in "mM"
-        if is_time if kind == "number" else is_number:
-            raise TypeError(f"its dtype is {column.dtype}")
-        if kind == "time":
-            times = pd.DatetimeIndex(pd.to_datetime(column, utc=True, format="ISO8601"))
-            column = times.tz_localize(None).to_numpy() - np.datetime64(0, "s")
-        if kind != "number":
-            return np.asarray(pd.TimedeltaIndex(column).to_numpy() / np.timedelta64(1, "s"))
-        if column.dtype.kind in "biuf":
-            return column.to_numpy(np.float64, na_value=np.nan)
+        return _parse(column) if kind == "numeral" else _convert(column, kind)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ValueError(
+            f"Column {column.name!r} held {kind}s in fit, but not now: {error}"
+        ) from None
+
+
+def _convert(column: pd.Series, kind: str) -> np.ndarray:
+    stored = column.dtype.kind
+    if stored not in "OU" + {"number": "biuf", "time": "M", "duration": "m"}[kind]:
+        raise TypeError(f"its dtype is {column.dtype}")
+    if stored in "biuf":
+        return column.to_numpy(np.float64, na_value=np.nan)
+    if kind == "number":
         return column.astype(object).where(column.notna(), np.nan).to_numpy(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"Column {name!r} held {kind}s in fit, but not now: {error}") from None
+    if kind == "duration":
+        spans = pd.TimedeltaIndex(column).to_numpy()
+    elif stored == "M":
+        spans = pd.DatetimeIndex(pd.to_datetime(column, utc=True)).values - np.datetime64(0, "s")
+    else:
+        # One by one, since a placeholder such as 9999-12-31 is beyond pandas' nanoseconds.
+        indices, values = pd.factorize(column)
+        times = (datetime.fromisoformat(v) if isinstance(v, str) else v for v in values)
+        return np.array([*(pd.Timestamp(time).timestamp() for time in times), np.nan])[indices]
+    return np.asarray(spans / np.timedelta64(1, "s"))
 
 
 def read_levels(column: pd.Series, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,6 +13,7 @@ import torch
 from tabpack_core.devices import Hardware
 from tabpack_core.embeddings import Periodic
 from tabpack_core.members import Member
+from tabpack_core.pack import ACCELERATOR_CHUNK
 from tabpack_core.parameters import input_blocks, member_shapes
 from tabpack_core.presets import Job
 from tabpack_core.table import Layout
@@ -100,7 +101,8 @@ def footprint(
     # Only one pack a worker is in mid-step, or exists twice while it is regrouped.
     in_step = min(size, hardware.workers * math.ceil(PACK_PARAMETERS / parameters))
     scratch = 32 * parameters + 6 * batch_size * (activations + 3 * layout.n_outputs)
-    device = n_rows * row + size * running + (in_step if hardware.is_cpu else size) * scratch
+    device = n_rows * row + size * running
+    device += in_step * scratch if hardware.is_cpu else size * scratch + 24 * ACCELERATOR_CHUNK
 
     checkpoint = 4 * parameters + 8 * job.n_validation * (layout.n_outputs + 1)
     n_columns = layout.n_numeric + len(layout.slot_counts)

@@ -109,28 +109,38 @@ class _Custom(Criterion):
     def __init__(self, target: Target, metric: Metric, y: np.ndarray) -> None:
         super().__init__(target)
         self.name, self._score, self._y = metric.name, metric.score, y
+        self.forgives = False
 
     def errors(self, evidence: np.ndarray) -> np.ndarray:
-        decode, weights = self.target.task.decode, self.target.weights
-        return np.array([-self._score(self._y, decode(one), weights) for one in evidence], float)
+        return np.array([self._error(predictions) for predictions in evidence], float)
+
+    def _error(self, predictions: np.ndarray) -> float:
+        try:
+            return -self._score(self._y, self.target.task.decode(predictions), self.target.weights)
+        except ValueError:
+            # A metric that works may still refuse one candidate, such as a negative count.
+            if self.forgives:
+                return math.inf
+            raise
 
 
 def make_criterion(metric: Metric | None, target: Target, y: np.ndarray) -> Criterion:
-    """Return the criterion for `metric`, or the loss where these rows leave it undefined."""
+    """Return the criterion for `metric`, or the loss where these rows leave it undefined.
+
+    The metric is tried once, so that a broken one fails before any training.
+    """
     if metric is None:
         return Loss(target)
-    criterion: Criterion = _Custom(target, metric, y)
-    classes = target.task.classes
-    if classes is not None and len(np.unique(y)) < len(classes):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                is_defined = math.isfinite(criterion.constant_error())
-        except ValueError:
-            is_defined = False
-        if not is_defined:
-            return Loss(target)
-    if metric.name == "accuracy" and classes is not None:
+    classes = target.task.classes or []
+    lacks_class = bool(classes) and len(np.unique(y)) < len(classes)
+    if metric.name == "accuracy" and classes:
         return _Accuracy(target)
-    if metric.name == "roc_auc" and len(classes or ()) == 2 and target.weights is None:
-        return _BinaryAuc(target)
+    if metric.name == "roc_auc" and len(classes) == 2 and target.weights is None:
+        return Loss(target) if lacks_class else _BinaryAuc(target)
+    criterion = _Custom(target, metric, y)
+    criterion.forgives = lacks_class
+    with warnings.catch_warnings(action="ignore"):
+        if not math.isfinite(criterion.constant_error()) and lacks_class:
+            return Loss(target)
+    criterion.forgives = True
     return criterion

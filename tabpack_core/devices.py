@@ -10,6 +10,7 @@ from typing import Any
 import joblib
 import psutil
 import torch
+from torch import Tensor
 
 # A step holds Python's lock for about a tenth of its time. Beyond this many threads they would
 # queue for it, so further cores go to the matmuls inside each pack.
@@ -97,6 +98,20 @@ def _cpu_has_bfloat16() -> bool:
     )
 
 
+def affine(bias: Tensor, weight: Tensor, x: Tensor) -> Tensor:
+    """Return `weight @ x + bias` for each member, by the kernel that suits the number of rows."""
+    n_rows = x.shape[2]
+    if n_rows <= 16:  # BLAS is several times faster on a few long rows than on a few long columns.
+        return torch.baddbmm(bias.mT, x.mT.contiguous(), weight.mT).mT
+    if x.dtype == torch.float32 and x.is_cpu and n_rows % 128 == 0 and _cpu_has_bfloat16():
+        # torch sends float32 to MKL, which leaves AMD's AVX-512 unused and is half as fast as
+        # oneDNN there. oneDNN compiles a kernel for each shape, so it gets only whole chunks.
+        linear = torch.ops.mkldnn._linear_pointwise.default
+        pairs = zip(weight, x.mT, strict=True)
+        return torch.stack([linear(*pair, None, "none", [], "") for pair in pairs]).add_(bias)
+    return torch.baddbmm(bias, weight, x)
+
+
 def synchronize(device: torch.device) -> None:
     """Wait for queued kernels, so that the clock tells how much work is done."""
     if device.type != "cpu":
@@ -123,6 +138,9 @@ def worker_pool(cores: int, cancel: Callable[[], None] = lambda: None) -> Iterat
     After an error or Ctrl-C, `cancel` tells the running tasks to return.
     """
     workers = min(cores, _MAX_WORKERS)
+    # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this
+    # one, never touched, each step's temporaries would go back to the system and fault in again.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     # Denormals are slow on many CPUs. The flag is per thread, so the caller's stays as it is.
     pool = ThreadPoolExecutor(workers, initializer=torch.set_flush_denormal, initargs=(True,))
     with torch_threads(cores // workers), pool:

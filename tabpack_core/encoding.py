@@ -137,9 +137,9 @@ def fit_encoder(
     `enriched` adds what the paper lacks: flags for missing numbers, and statistics and
     embeddings in place of a wide one-hot block for columns with many levels.
     """
-    sample = rows
+    sample = None
     if len(rows) > _SAMPLE_ROWS:
-        sample = rows[np.sort(rng.choice(len(rows), _SAMPLE_ROWS, replace=False))]
+        sample = np.sort(rng.choice(len(rows), _SAMPLE_ROWS, replace=False))
     sources = split_columns(X)
     seed = int(rng.integers(2**31))
     columns: list[Column] = []
@@ -149,10 +149,10 @@ def fit_encoder(
         budget.check()
         kind = find_kind(source)
         if kind != "category":
-            values = read_numbers(source, sample, kind)
+            values = read_numbers(source, rows, kind)
             columns.append(
                 NumericColumn.fit(
-                    values, kind, transforms=transforms, flag_missing=enriched, seed=seed
+                    values, sample, kind, transforms=transforms, flag_missing=enriched, seed=seed
                 )
             )
             patterns.append(crc32(np.argsort(values[:_PATTERN_ROWS], kind="stable").tobytes()))

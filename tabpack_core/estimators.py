@@ -191,7 +191,7 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
         found = [pd.factorize(y) for y in given]
         labels = [np.asarray(label).item() for _, distinct in found for label in distinct]
         kinds = {isinstance(x, str) if isinstance(x, str | int | float) else None for x in labels}
-        if None in kinds or len(kinds) > 1:
+        if None in kinds or len(kinds) > 1 or given[0].dtype.kind in "mM":
             raise ValueError("The target's labels must be all strings or all numbers.")
         if kinds == {False} and not np.isfinite(np.array(labels, float)).all():
             raise ValueError("The target y or y_val has infinite labels.")

@@ -23,9 +23,10 @@ def forecast_footprint(
     hardware: Hardware,
     limit: float | None,
 ) -> Footprint:
-    """Plan the fit of a frame of numbers and categories, from its dtypes and a few rows."""
+    """Plan the fit of a frame's numbers and categories, from their dtypes and a few rows."""
     is_category = np.array([isinstance(dtype, pd.CategoricalDtype) for dtype in X.dtypes], bool)
-    values = X.iloc[:: len(X) // _SAMPLE_ROWS + 1].loc[:, ~is_category].to_numpy(np.float64)
+    is_number = np.array([dtype.kind in "biuf" for dtype in X.dtypes], bool)
+    values = X.iloc[:: len(X) // _SAMPLE_ROWS + 1].loc[:, is_number].to_numpy(np.float64)
     is_two_valued = ((values == values.min(0)) | (values == values.max(0))).all(0)
     levels = [min(len(dtype.categories), MAX_LEVELS, len(X)) for dtype in X.dtypes[is_category]]
     most = max_one_hot(enriched=PRESETS[settings.preset].is_adaptive)

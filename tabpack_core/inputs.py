@@ -9,6 +9,7 @@ from scipy import sparse
 
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 5_000
+_RARE_ROWS = 50
 
 
 def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
@@ -109,9 +110,18 @@ class Rows:
         return replace(self, index=self.index[rows], y=self.y[rows], weights=weights)
 
     def at_most(self, count: float, rng: np.random.Generator) -> Self:
+        """Sample about `count` rows. A rare class keeps more than its share, at less weight."""
         if len(self) <= count:
             return self
-        return self.take(np.sort(rng.choice(len(self), int(count), replace=False, shuffle=False)))
+        chance: np.ndarray | float = count / len(self)
+        weights = self.weights
+        if self.y.dtype.kind == "i":
+            sizes = np.bincount(self.y).clip(1)
+            least = min(_RARE_ROWS, count / 2 / len(sizes))
+            if (sizes * chance < least).any():
+                chance = np.maximum(chance, np.minimum(least / sizes, 1))[self.y]
+                weights = (1 if weights is None else weights) / chance
+        return replace(self, weights=weights).take(rng.random(len(self), np.float32) < chance)
 
     def hold_out(self, at_most: float, rng: np.random.Generator) -> tuple[Self, Self]:
         """Split off validation rows that are spread evenly over the sorted target."""

@@ -35,14 +35,16 @@ class NumericColumn:
     def fit(
         cls,
         values: np.ndarray,
+        sample: np.ndarray | None,
         kind: str,
         *,
         transforms: Sequence[str],
         flag_missing: bool,
         seed: int,
     ) -> Self:
+        """Fit on all `values`, but read the quantiles from those at `sample`, if given."""
         has_missing = bool(np.isnan(values).any())
-        finite = np.sort(values[np.isfinite(values)]).clip(-_RAW_BOUND, _RAW_BOUND)
+        finite = _sorted_finite(values, sample)
         if not len(finite):
             return cls(kind, 0.0, 1.0, 0.0, 0.0, 0, False, {})
         n = len(finite)
@@ -88,6 +90,22 @@ class NumericColumn:
         if self.n_values == 2:
             present = 1 + (_scale(values, self.center, self.scale) > (self.low + self.high) / 2)
         return np.where(np.isnan(values), self.n_slots * self.flags_missing, present)
+
+
+def _sorted_finite(values: np.ndarray, sample: np.ndarray | None) -> np.ndarray:
+    is_finite = np.isfinite(values)
+    if not is_finite.any():
+        return np.empty(0)
+    ends = values.min(where=is_finite, initial=np.inf), values.max(where=is_finite, initial=-np.inf)
+    if ends[0] == ends[1]:  # Then any infinities are all that the column has to say.
+        room = 1 + abs(ends[0]) / 2
+        values = values.clip(ends[0] - room, ends[0] + room)
+        is_finite, ends = np.isfinite(values), (np.nanmin(values), np.nanmax(values))
+    # The ends join the sample, or a flag that is rarely set would look constant.
+    kept = (
+        values[is_finite] if sample is None else np.append(values[sample][is_finite[sample]], ends)
+    )
+    return np.sort(kept).clip(-_RAW_BOUND, _RAW_BOUND)
 
 
 def _scale(

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tabpack_core.devices import affine
 from tabpack_core.members import Member
 from tabpack_core.parameters import Parameters, Stacking
 from tabpack_core.table import Batch, Layout, Table
@@ -20,8 +21,7 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tenso
     "silu": (torch.nn.functional.silu, torch.ops.aten.silu_backward.default),
 }
 # Values in one chunk of activations when predicting: on a CPU, what stays near the core.
-_CHUNK_VALUES = {"cpu": 2**18}
-_FEW_ROWS = 16
+CPU_CHUNK, ACCELERATOR_CHUNK = 2**18, 2**24
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Pack:
                 finished.append(x[size:])
                 x = x[:size]
             tape.inputs.append(x)
-            tape.sums.append(_affine(weights[bias], weights[weight], x))
+            tape.sums.append(affine(weights[bias], weights[weight], x))
             x = self._activate(tape.sums[-1])
             if tape.masks:
                 x.mul_(tape.masks[layer])
@@ -123,17 +123,10 @@ class Pack:
         """Yield the outputs for a whole table, a chunk of rows at a time."""
         count, width, n_inputs = self.working["layer0.weight"].shape
         device = self.working.flat.device
-        values = _CHUNK_VALUES.get(device.type, 2**27)
-        chunk = max(128, values // (count * max(width, n_inputs)) // 64 * 64)
+        values = CPU_CHUNK if device.type == "cpu" else ACCELERATOR_CHUNK
+        chunk = max(1, values // (count * max(width, n_inputs) * 128)) * 128
         offsets = table.offsets([member.numeric_transform for member in self.members])
         for start in range(0, len(table), chunk):
             stop = min(start + chunk, len(table))
             batch = table.batch(torch.arange(start, stop, device=device)[None], offsets)
             yield slice(start, stop), self.forward(batch, stop - start)
-
-
-def _affine(bias: Tensor, weight: Tensor, x: Tensor) -> Tensor:
-    if x.shape[2] > _FEW_ROWS:
-        return torch.baddbmm(bias, weight, x)
-    # BLAS is several times faster on a few long rows than on a few long columns.
-    return torch.baddbmm(bias.mT, x.mT.contiguous(), weight.mT).mT

@@ -27,8 +27,8 @@ _FINALISTS = 4
 _MAX_EPOCHS = 500
 _UNLIMITED_WORK = 200.0
 _MEMORY_SHARE = 0.8
-# Where the plan chooses the number of members, they take no more memory than this.
-_OPEN_ENDED_MEMORY = 2**29
+# Where the plan chooses a cohort's size, this holds its memory to about a gigabyte.
+_COHORT_PARAMETERS = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,8 @@ def _count_affordable(
         for member in sample
     )
     trial = step * min(max(job.n_rows / batch_size, 100), 300)
-    return int(min(max(work / 6 / trial // 2 * 2, 2), _MAX_COHORT))
+    parameters = fmean(costs.count_parameters(member, job.layout) for member in sample)
+    return max(int(min(work / 6 / trial, _COHORT_PARAMETERS / parameters, _MAX_COHORT)) // 2 * 2, 2)
 
 
 def _fit_in_memory(
@@ -148,8 +149,6 @@ def _fit_in_memory(
 ) -> tuple[int, int]:
     """Shrink the cohorts, and then the number of members if that is ours to choose."""
     allowed = _MEMORY_SHARE * memory
-    if is_open_ended:
-        allowed = min(allowed, footprint(1, 1).total + _OPEN_ENDED_MEMORY)
     while footprint(size, count).total > allowed:
         if is_open_ended and count > size:
             count -= size

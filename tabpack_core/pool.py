@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from tabpack_core.budget import Budget
-from tabpack_core.criteria import Criterion
+from tabpack_core.criteria import Criterion, Loss
 from tabpack_core.ensemble import Selected
 from tabpack_core.members import Member
 from tabpack_core.plan import Plan
@@ -41,7 +41,7 @@ class Pool:
 
     def __init__(self, validation: Table, criterion: Criterion, plan: Plan, budget: Budget) -> None:
         self.criterion, self.rule, self.size = criterion, plan.selection, plan.max_ensemble_size
-        self.constant_error = criterion.constant_error()
+        self.constant_error = criterion.constant_error() if isinstance(criterion, Loss) else 0
         self.best: dict[int, Checkpoint] = {}
         self.ensemble: dict[Checkpoint, float] = {}
         self.error = math.inf

@@ -17,7 +17,7 @@ class Referee:
 
     def __init__(self, plan: Plan, cohort: Cohort, pool: Pool, budget: Budget, work: float) -> None:
         self._plan, self._cohort, self._pool, self._budget = plan, cohort, pool, budget
-        self._floor = _SOLVED * abs(pool.constant_error)
+        self._floor = _SOLVED * pool.constant_error
         self._members = {
             key: Watch(plan.schedule.member_patience, self._floor) for key in cohort.running
         }

@@ -53,7 +53,9 @@ def make_metric(metric: Any, task: Task) -> Metric | None:
             "metric must be a name in sklearn.metrics.get_scorer_names(), or a scorer from "
             f"sklearn.metrics.make_scorer, got {metric!r}."
         )
-    labels = np.array(task.classes)
+    # A named scorer takes label 1 as the positive one; the user's own expects the user's labels.
+    classes = task.classes or []
+    labels = np.arange(len(classes)) if isinstance(metric, str) else np.array(classes)
     model = _Probabilities(labels) if is_classification else _Values()
 
     def score(y: np.ndarray, predictions: np.ndarray, weights: np.ndarray | None) -> float:

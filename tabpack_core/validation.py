@@ -15,7 +15,9 @@ from tabpack_core.trainer import Course
 
 # The most of the limit that selecting by a metric may take, once training is over.
 _METRIC_SHARE = 0.1
-_MIN_METRIC_CALLS = 12
+# Calls of the metric in that choice, and the seconds for a row of one that we compute ourselves.
+_FIXED_CALLS, _CALLS_PER_MEMBER = 8, 10
+_FAST_ROW = 20e-9
 
 
 class Validation:
@@ -36,18 +38,16 @@ class Validation:
         self._rows, self._budget = rows, budget
         self._target = task.encode(rows.y, rows.weights)
         table = encoder.encode(split_columns(rows.X), rows.index).to(course.hardware.device)
+        start = budget.elapsed()
         criterion = make_criterion(metric, self._target, rows.y)
-        self._metric = None
-        self.seconds_to_finish = 0.0
-        if plan.selection == "blend":
-            if not isinstance(criterion, Loss):
-                start = budget.elapsed()
-                criterion.constant_error()  # A broken metric fails here, before any training.
-                call, allowed = budget.elapsed() - start, _METRIC_SHARE * (budget.limit or np.inf)
-                if _MIN_METRIC_CALLS * call < 3 * allowed:
-                    self._metric = metric
-                    calls = 10 * len(plan.cohorts[0])
-                    self.seconds_to_finish = min(calls * call, allowed + 6 * call)
+        self._metric, self.seconds_to_finish = None, 0.0
+        if plan.selection == "blend" and not isinstance(criterion, Loss):
+            call = budget.elapsed() - start if criterion.is_slow else _FAST_ROW * len(rows)
+            allowed = _METRIC_SHARE * (budget.limit or np.inf)
+            if _FIXED_CALLS * call < 2 * allowed:
+                self._metric = metric
+                choosing = min(_CALLS_PER_MEMBER * len(plan.cohorts[0]) * call, allowed)
+                self.seconds_to_finish = choosing + _FIXED_CALLS * call
             criterion = Loss(self._target)
         self.pool = Pool(table, criterion, plan, budget)
         self.trail = Trail(self._target)

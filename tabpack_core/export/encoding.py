@@ -74,7 +74,7 @@ def missing_category(encoder: Encoder) -> str:
 
 def _codes(graph: Graph, names: Value, column: CategoricalColumn) -> Value:
     # The operator needs a key, even for a column without levels.
-    codes = {level: code for code, level in enumerate(column.levels, start=1)} or {"": 0}
+    codes = column.code_of or {"": 0}
     return graph(
         "LabelEncoder",
         names,

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from autogluon.core.metrics import METRICS, make_scorer
 from autogluon.core.utils.exceptions import TimeLimitExceeded
+from autogluon.features import AutoMLPipelineFeatureGenerator
 from autogluon.tabular import TabularPredictor
 from autogluon.tabular.testing import FitHelper
 from scores import mean_prediction
@@ -61,11 +62,17 @@ def test_a_moved_predictor_gives_the_same_predictions_in_a_fresh_process(fit):
     shutil.move(predictor.path, "moved")
     code = """
 import pandas as pd
+from autogluon.features import AutoMLPipelineFeatureGenerator
 from autogluon.tabular import TabularPredictor
 rows = pd.read_pickle("rows.pkl")
 assert (TabularPredictor.load("moved").predict(rows) == rows["expected"]).all()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_columns_named_by_numbers_keep_their_places(fit):
+    table = X[["colour", "a", "b"]].set_axis([0, 1, 2], axis=1).assign(y=y)
+    assert relative_rmse(fit(table=table).predict(table), y) < 0.5
 
 
 def test_deployment_features_keep_the_predictions(fit):
@@ -197,7 +204,9 @@ def test_text_dates_and_wild_numbers_pass_through_autogluons_features(fit):
             "y": (mood == "great") + days / 1000,
         }
     )
-    assert relative_rmse(fit(table=table[:500]).predict(table[500:]), table["y"][500:]) < 0.3
+    generator = AutoMLPipelineFeatureGenerator(enable_raw_text_features=True)
+    predictor = fit(table=table[:500], feature_generator=generator)
+    assert relative_rmse(predictor.predict(table[500:]), table["y"][500:]) < 0.3
 
 
 def test_a_class_missing_from_training_has_a_probability():

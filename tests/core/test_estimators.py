@@ -55,6 +55,11 @@ def test_classification_learns(problem, metric):
     np.testing.assert_allclose(model.predict_proba(X).sum(1), 1)
 
 
+def test_a_named_binary_metric_takes_any_labels():
+    X, y = make_table(problem="binary")
+    assert TabPackClassifier(**QUICK, metric="f1").fit(X, y).score(X, y) > 0.8
+
+
 def test_quantiles_cover_their_levels_in_the_order_given_and_never_cross():
     rng = np.random.default_rng(0)
     X = rng.uniform(1, 3, (6000, 1))

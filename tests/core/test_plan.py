@@ -44,6 +44,12 @@ def test_the_default_starts_more_members_with_more_time_or_cores():
     assert count(limit=1) < count(limit=1, hardware=replace(LAPTOP, cores=8))
 
 
+@pytest.mark.parametrize("columns", [20, 200, 5000])
+def test_with_no_limit_the_cores_do_not_change_the_members(columns):
+    one, eight = (plan(replace(LAPTOP, cores=n), layout=Layout(columns)).cohorts for n in (1, 8))
+    assert one == eight
+
+
 def test_members_run_in_waves_when_memory_is_short():
     cohorts = plan(replace(LAPTOP, memory=2**29), preset="paper").cohorts
     assert len(cohorts) > 1

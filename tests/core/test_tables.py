@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tables import QUICK, make_table, relative_rmse
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
+from tabpack_core.inputs import Rows
 
 X, y = make_table()
 X_new, y_new = make_table(seed=1)
@@ -143,6 +144,51 @@ def test_target_statistics_do_not_leak_a_rows_own_target():
         relative_rmse(model.fit(frame, noise, X_val=frame, y_val=noise).predict(frame), noise)
         > 0.85
     )
+
+
+def test_a_stray_token_among_numbers_is_a_missing_value():
+    is_stray = X.index % 50 == 0
+    for stray in (X["a"].map(repr).mask(is_stray, " "), X["a"].astype(object).mask(is_stray, "?")):
+        model, clean = fit(X.assign(a=stray)), fit(X.assign(a=X["a"].mask(is_stray)))
+        np.testing.assert_array_equal(model.predict(X_new), clean.predict(X_new))
+        assert np.isfinite(model.predict(X_new.assign(a="n/a"))).all()
+
+
+def test_numbers_with_commas_are_refused_as_ambiguous():
+    with pytest.raises(ValueError, match="'a' holds numbers written with commas"):
+        fit(X.assign(a=X["a"].map(repr).str.replace(".", ",")))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([0, np.inf]),
+        np.array([datetime.date(2020, 1, 1), datetime.date(9999, 12, 31)]),
+        pd.Categorical([False, True]),
+    ],
+)
+def test_odd_two_valued_columns_carry_their_signal(values):
+    frame = pd.DataFrame({"x": values[X["flag"].astype(int)]})
+    model = TabPackClassifier(**QUICK).fit(frame, X["flag"])
+    assert model.score(frame, X["flag"]) == 1
+    if isinstance(values, pd.Categorical):
+        assert model.score(frame.astype(int), X["flag"]) == 1
+
+
+def test_a_rare_flag_or_class_survives_sampling():
+    rare = np.arange(400_000) % 100_000 == 7
+    frame = pd.DataFrame({"flag": rare, "gap": np.where(rare, np.nan, 1)})
+    model = TabPackClassifier(n_members=1, max_steps=1, random_state=0).fit(frame, rare)
+    assert sorted(model.ensemble_.encoder.layout(1).slot_counts) == [1, 2]
+    rows = Rows.check(frame, rare.astype(int), None).at_most(2000, np.random.default_rng(0))
+    assert rows.y.sum() == 4
+    assert np.average(rows.y, weights=rows.weights) == pytest.approx(rare.mean(), rel=0.1)
+
+
+def test_a_metric_that_refuses_some_candidates_still_selects():
+    counts = np.maximum(y - 2, 0) ** 3
+    model = TabPackRegressor(**QUICK, metric="neg_mean_poisson_deviance").fit(X, counts)
+    assert relative_rmse(model.predict(X), counts) < 0.8
 
 
 def test_a_constant_target_is_predicted_exactly():
