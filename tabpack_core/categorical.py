@@ -1,6 +1,6 @@
 """A categorical column's fitted levels and target statistics."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -8,11 +8,9 @@ import numpy as np
 import pandas as pd
 
 from tabpack_core.columns import level_name, read_levels
+from tabpack_core.statistics import MAX_LEVELS
 
-MAX_LEVELS = 4096
 _ALIASES = {"1": "True", "0": "False", "True": "1", "False": "0"}
-_FOLDS = 10
-_PRIOR_ROWS = 5.0
 
 
 @dataclass(frozen=True)
@@ -73,28 +71,3 @@ class CategoricalColumn:
         """Return each row's one-hot slot, counted from 1, or 0 for none."""
         slots = np.where(codes > self.n_one_hot, 0, codes)
         return np.where(codes == 0, self.n_slots, slots) if self.flags_missing else slots
-
-    def with_statistics(
-        self, codes: np.ndarray, targets: np.ndarray, weights: np.ndarray, seed: int
-    ) -> tuple[Self, np.ndarray]:
-        """Add each level's frequency and mean of the centred `targets` [features, rows].
-
-        Also return the training rows' own features. Those come from the other folds' rows
-        alone, or members would read each row's target back from its input.
-        """
-        size = len(self.levels) + 1
-        cells = np.random.default_rng(seed).integers(_FOLDS, size=len(codes)) * size + codes
-
-        def outside_each_fold(values: np.ndarray) -> np.ndarray:
-            sums = np.bincount(cells, values, _FOLDS * size).reshape(_FOLDS, size)
-            return sums.sum(0) - np.vstack([sums, np.zeros(size)])
-
-        mass = outside_each_fold(weights) + _PRIOR_ROWS
-        means = [outside_each_fold(weights * target) / mass for target in targets]
-        counts = np.bincount(codes, minlength=size)
-        others = np.vstack([np.tile(counts - 1, (_FOLDS, 1)), counts]).clip(0)
-        others[:, 0] = 0
-        table = np.stack([np.log1p(others), *means], axis=-1).reshape(-1, 1 + len(means))
-        sample = table[cells[:: len(cells) // 50_000 + 1]]
-        table = ((table - sample.mean(0)) / (sample.std(0) + 1e-9)).clip(-5, 5).astype(np.float32)
-        return replace(self, statistics=table[-size:].copy()), table[cells]

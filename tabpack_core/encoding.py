@@ -1,7 +1,7 @@
 """From a DataFrame to an encoded table. Fitted once, and shared by every interface."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 from zlib import crc32
@@ -11,14 +11,17 @@ import pandas as pd
 import torch
 
 from tabpack_core.budget import Budget
-from tabpack_core.categorical import MAX_LEVELS, CategoricalColumn
+from tabpack_core.categorical import CategoricalColumn
 from tabpack_core.columns import find_kind, read_numbers, split_columns
 from tabpack_core.devices import ParallelMap
 from tabpack_core.numeric import NumericColumn
+from tabpack_core.statistics import MAX_LEVELS, level_statistics
 from tabpack_core.table import Layout, Table
 from tabpack_core.targets import Target
 
 Column = NumericColumn | CategoricalColumn
+Known = dict[int, tuple[np.ndarray | None, np.ndarray | None]]
+"""By a column's position: the training rows' codes and own statistics, which fit has made."""
 
 # Quantiles are read from this many rows at most.
 _SAMPLE_ROWS = 50_000
@@ -71,27 +74,29 @@ class Encoder:
         into: slice,
         sources: list[pd.Series],
         rows: np.ndarray,
-        known: dict[int, tuple[np.ndarray, np.ndarray | None]],
+        known: Known,
     ) -> None:
-        """Write rows `into` of the table. `known` has the codes and statistics that fit made."""
+        """Write rows `into` of the table."""
         numeric = table.numeric.numpy()[:, into]
         slots, levels = table.slots.numpy()[into], table.levels.numpy()[into]
         for column, index, place in zip(self.columns, self.positions, self._places, strict=False):
             if not column.n_numeric and not column.n_slots:
                 continue
             source, (at_numeric, at_slot, at_level) = sources[index], place
+            codes, own = known.get(index, (None, None))
+            end = at_numeric + column.n_numeric
             if isinstance(column, NumericColumn):
                 values = read_numbers(source, rows, column.kind)
                 if column.n_numeric:
                     numeric[:, :, at_numeric] = column.transform(values, self.transforms)
-            else:
-                if index in known:
-                    values, statistics = known[index][0][into], known[index][1]
-                else:
-                    values, statistics = column.codes(source, rows), None
                 if column.statistics is not None:
-                    features = column.statistics[values] if statistics is None else statistics[into]
-                    numeric[:, :, at_numeric : at_numeric + column.n_numeric] = features
+                    features = column.look_up(values) if own is None else own[into]
+                    numeric[:, :, at_numeric + 1 : end] = features
+            else:
+                values = column.codes(source, rows) if codes is None else codes[into]
+                if column.statistics is not None:
+                    features = column.statistics[values] if own is None else own[into]
+                    numeric[:, :, at_numeric:end] = features
                     levels[:, at_level] = values
             if column.n_slots:
                 slots[:, at_slot] = column.slots(values)
@@ -111,12 +116,12 @@ class Encoder:
     def from_state(cls, state: dict[str, Any]) -> Self:
         columns: list[Column] = []
         for saved in map(dict, state["columns"]):
+            if saved["statistics"] is not None:
+                saved["statistics"] = np.array(saved["statistics"])
             if saved.pop("type") == "NumericColumn":
                 saved["ranks"] = {name: tuple(np.array(xy)) for name, xy in saved["ranks"].items()}
                 columns.append(NumericColumn(**saved))
             else:
-                if saved["statistics"] is not None:
-                    saved["statistics"] = np.array(saved["statistics"], np.float32)
                 columns.append(CategoricalColumn(**saved))
         return cls(columns, state["positions"], tuple(state["transforms"]))
 
@@ -134,38 +139,39 @@ def fit_encoder(
 ) -> tuple[Encoder, Table]:
     """Fit on `rows` of `X`, whose `target` is given, and encode them.
 
-    `enriched` adds what the paper lacks: flags for missing numbers, and statistics and
-    embeddings in place of a wide one-hot block for columns with many levels.
+    `enriched` adds what the paper lacks: flags for missing numbers, and target statistics for
+    columns with many levels and for numbers that act as levels.
     """
-    sample = None
+    sample: np.ndarray | slice = slice(None)
     if len(rows) > _SAMPLE_ROWS:
         sample = np.sort(rng.choice(len(rows), _SAMPLE_ROWS, replace=False))
     sources = split_columns(X)
     seed = int(rng.integers(2**31))
     columns: list[Column] = []
     patterns: list[int] = []
-    known: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}
+    known: Known = {}
     for index, source in enumerate(sources):
         budget.check()
         kind = find_kind(source)
-        if kind != "category":
+        codes = own = None
+        if kind == "category":
+            most = max_one_hot(enriched=enriched)
+            category, codes = CategoricalColumn.fit(source, rows, max_one_hot=most)
+            if category.has_many_levels:
+                statistics, own = level_statistics(codes, len(category.levels) + 1, target, seed)
+                category = replace(category, statistics=statistics)
+            columns.append(category)
+            patterns.append(crc32(codes[:_PATTERN_ROWS].tobytes()))
+        else:
             values = read_numbers(source, rows, kind)
-            columns.append(
-                NumericColumn.fit(
-                    values, sample, kind, transforms=transforms, flag_missing=enriched, seed=seed
-                )
+            number = NumericColumn.fit(
+                values, sample, kind, transforms=transforms, flag_missing=enriched, seed=seed
             )
+            if enriched:
+                number, own = number.with_statistics(values, sample, target, seed)
+            columns.append(number)
             patterns.append(crc32(np.argsort(values[:_PATTERN_ROWS], kind="stable").tobytes()))
-            continue
-        column, codes = CategoricalColumn.fit(
-            source, rows, max_one_hot=max_one_hot(enriched=enriched)
-        )
-        statistics = None
-        if column.has_many_levels:
-            column, statistics = column.with_statistics(codes, *target.summaries, seed)
-        columns.append(column)
-        patterns.append(crc32(codes[:_PATTERN_ROWS].tobytes()))
-        known[index] = codes, statistics
+        known[index] = codes, own
 
     # Ordered by their contents, the columns give the same fit whatever their order or names.
     positions = sorted(range(len(columns)), key=patterns.__getitem__)

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from tabpack_core.categorical import MAX_LEVELS
 from tabpack_core.costs import Footprint
 from tabpack_core.devices import Hardware
 from tabpack_core.encoding import max_one_hot
 from tabpack_core.plan import make_plan, plan_rows
 from tabpack_core.presets import PRESETS, Job
 from tabpack_core.settings import Settings
+from tabpack_core.statistics import MAX_LEVELS
 from tabpack_core.table import Layout
 
 _SAMPLE_ROWS = 200

@@ -1,11 +1,14 @@
 """A numeric column's fitted transforms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.special import ndtri
+
+from tabpack_core.statistics import find_jagged_values, level_statistics
+from tabpack_core.targets import Target
 
 # Beyond these, values only count as extreme. They keep differences and squares finite.
 _RAW_BOUND = 1e300
@@ -30,19 +33,21 @@ class NumericColumn:
     n_values: int
     flags_missing: bool
     ranks: dict[str, tuple[np.ndarray, np.ndarray]]
+    statistics: np.ndarray | None = None
+    """For values that act as levels: [1 + features, values], with the scaled values first."""
 
     @classmethod
     def fit(
         cls,
         values: np.ndarray,
-        sample: np.ndarray | None,
+        sample: np.ndarray | slice,
         kind: str,
         *,
         transforms: Sequence[str],
         flag_missing: bool,
         seed: int,
     ) -> Self:
-        """Fit on all `values`, but read the quantiles from those at `sample`, if given."""
+        """Fit on all `values`, but read the quantiles from those at `sample`."""
         has_missing = bool(np.isnan(values).any())
         finite = _sorted_finite(values, sample)
         if not len(finite):
@@ -66,15 +71,40 @@ class NumericColumn:
 
     @property
     def n_numeric(self) -> int:
-        return int(self.n_values > 2)
+        return int(self.n_values > 2) if self.statistics is None else len(self.statistics)
 
     @property
     def n_slots(self) -> int:
         return 2 * (self.n_values == 2) + self.flags_missing
 
+    def with_statistics(
+        self, values: np.ndarray, sample: np.ndarray | slice, target: Target, seed: int
+    ) -> tuple[Self, np.ndarray | None]:
+        """Add target statistics if the values act as levels, and return the rows' own features."""
+        if self.n_values <= 2:
+            return self, None
+        scaled = self._scaled(values)
+        knots = find_jagged_values(scaled[sample], target.summaries[0][:, sample])
+        if knots is None:
+            return self, None
+        places = knots.searchsorted(scaled).clip(max=len(knots) - 1)
+        codes = np.where(knots[places] == scaled, places + 1, 0)
+        table, own = level_statistics(codes, len(knots) + 1, target, seed)
+        own[np.isnan(scaled)] = 0
+        return replace(self, statistics=np.vstack([knots, table[1:].T])), own
+
+    def look_up(self, values: np.ndarray) -> np.ndarray:
+        """Return [rows, features] statistics. Between known values they are interpolated."""
+        assert self.statistics is not None
+        scaled, (knots, *features) = self._scaled(values), self.statistics
+        return np.stack([np.interp(scaled, knots, feature) for feature in features], axis=1)
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        return _scale(values, self.center, self.scale, self.low, self.high)
+
     def transform(self, values: np.ndarray, transforms: Sequence[str]) -> list[np.ndarray]:
         """Return the column under each transform. Missing values stay NaN."""
-        scaled = _scale(values, self.center, self.scale, self.low, self.high)
+        scaled = self._scaled(values)
         return [self._apply(name, scaled) for name in transforms]
 
     def _apply(self, name: str, scaled: np.ndarray) -> np.ndarray:
@@ -92,7 +122,7 @@ class NumericColumn:
         return np.where(np.isnan(values), self.n_slots * self.flags_missing, present)
 
 
-def _sorted_finite(values: np.ndarray, sample: np.ndarray | None) -> np.ndarray:
+def _sorted_finite(values: np.ndarray, sample: np.ndarray | slice) -> np.ndarray:
     is_finite = np.isfinite(values)
     if not is_finite.any():
         return np.empty(0)
@@ -101,10 +131,9 @@ def _sorted_finite(values: np.ndarray, sample: np.ndarray | None) -> np.ndarray:
         room = 1 + abs(ends[0]) / 2
         values = values.clip(ends[0] - room, ends[0] + room)
         is_finite, ends = np.isfinite(values), (np.nanmin(values), np.nanmax(values))
-    # The ends join the sample, or a flag that is rarely set would look constant.
-    kept = (
-        values[is_finite] if sample is None else np.append(values[sample][is_finite[sample]], ends)
-    )
+    kept = values[sample][is_finite[sample]]
+    if isinstance(sample, np.ndarray):  # Or a flag that is rarely set would look constant.
+        kept = np.append(kept, ends)
     return np.sort(kept).clip(-_RAW_BOUND, _RAW_BOUND)
 
 

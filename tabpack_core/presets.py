@@ -95,7 +95,7 @@ class Auto(Preset):
             "dropout": (0, 0.15 if job.is_regression else 0.4),
             "numeric_transform": ["quantile", "quantile", "robust"],
             "d_embedding": d_embedding if d_embedding > 1 else 0,
-            "sigma": (0.02, 5),
+            "sigma": (0.02, 10),
             "d_level": {"choices": [0, 4]},
             "gates": ["closed", "closed", "open"],
             "muon_lr": (4e-3, 0.06),

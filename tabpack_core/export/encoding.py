@@ -46,18 +46,26 @@ def encode(graph: Graph, encoder: Encoder, transforms: Iterable[str]) -> Encoded
             lookup = category.slots(np.arange(len(category.levels) + 1, dtype=np.int64))
             slots.append((graph("Gather", lookup, codes), [index]))
         if category.statistics is not None:
-            features = graph("Gather", category.statistics.T, values[index], axis=1)
+            features = graph(
+                "Gather", category.statistics.T.astype(np.float32), values[index], axis=1
+            )
             statistics.append((features, [index] * category.n_numeric))
             levels.append((codes, [index]))
     if flagged := {index: column for index, column in numbers.items() if column.n_slots}:
         slots.append((numeric.slots(graph, stack(flagged), [*flagged.values()]), [*flagged]))
+
+    for index, number in numbers.items():
+        if number.statistics is not None:
+            copies = [index] * (number.n_numeric - 1)
+            features = numeric.look_up(graph, stack(copies), number)
+            statistics.append((graph("Cast", features, to=FLOAT), copies))
 
     transformed = dict.fromkeys(transforms, statistics)
     if varied := {index: column for index, column in numbers.items() if column.n_numeric}:
         raw = stack(varied)
         for name in transformed:
             piece = graph("Cast", numeric.transform(graph, raw, [*varied.values()], name), to=FLOAT)
-            transformed[name] = [*statistics, (piece, [*varied])]
+            transformed[name] = [(piece, [*varied]), *statistics]
     tables = {name: _join(graph, pieces) for name, pieces in transformed.items()}
     return Encoded(tables, _join(graph, slots), _join(graph, levels))
 

@@ -12,6 +12,7 @@ from tabpack_core.export.graph import INT64, Graph, Value, find_exporter
 from tabpack_core.numeric import PLAIN_BOUND, ROBUST_BOUND, NumericColumn
 
 Columns = Sequence[NumericColumn]
+Transform = Callable[[Graph, Value, Columns], Value]
 
 # The depth of a share of 1e-7, the most extreme that a column holds, with a margin.
 _MAX_DEPTH = 3.9
@@ -21,7 +22,20 @@ _DEGREE = 24
 
 def transform(graph: Graph, values: Value, columns: Columns, name: str) -> Value:
     """Return the columns under the transform `name`, with zero for what is missing."""
-    apply = find_exporter(TRANSFORMS, name, "numeric transform")
+    return _apply(graph, values, columns, find_exporter(TRANSFORMS, name, "numeric transform"))
+
+
+def look_up(graph: Graph, values: Value, column: NumericColumn) -> Value:
+    """Return the statistics of a column, whose `values` come once for each of them."""
+    assert column.statistics is not None
+    knots, *features = column.statistics
+    curves = [(knots, feature) for feature in features]
+    return _apply(
+        graph, values, [column], lambda _, scaled, __: _interpolate(graph, scaled, curves)
+    )
+
+
+def _apply(graph: Graph, values: Value, columns: Columns, apply: Transform) -> Value:
     is_missing = graph("IsNaN", values)
     # Runtimes disagree on what Min and Max make of NaN, so none reaches them.
     scaled = _scale(graph, graph("Where", is_missing, 0.0, values), columns)
@@ -107,7 +121,7 @@ def _ratio_coefficients() -> list[Any]:
     return list(chebyshev.cheb2poly(series.coef)[::-1])
 
 
-TRANSFORMS: dict[str, Callable[[Graph, Value, Columns], Value]] = {
+TRANSFORMS: dict[str, Transform] = {
     "quantile": partial(_ranked, "quantile"),
     "noisy_quantile": partial(_ranked, "noisy_quantile"),
     "robust": _robust,

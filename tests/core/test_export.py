@@ -62,6 +62,16 @@ def rich_table(problem="regression", seed=0):
     return X, y
 
 
+def test_numbers_that_act_as_levels_are_exported():
+    rng = np.random.default_rng(0)
+    tariff = rng.integers(40, size=1500)
+    X = pd.DataFrame({"a": rng.normal(size=1500), "tariff": tariff, "b": rng.normal(size=1500)})
+    model = TabPackClassifier(**BRIEF).fit(X, tariff % 3)
+    assert model.ensemble_.encoder.layout(3).n_numeric == 7
+    rows = X[:6].assign(tariff=[0, 7, 7.5, np.nan, np.inf, -3])
+    np.testing.assert_allclose(run(export(model), rows)[0], model.predict_proba(rows), atol=1e-4)
+
+
 def awkward_rows(X):
     """The rows with each column's odd values, one cell at a time."""
     X = X.astype({"flag": float, "size": object}).reset_index(drop=True)

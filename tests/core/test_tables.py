@@ -135,6 +135,16 @@ def test_many_levels_carry_their_signal_and_identifiers_none():
     assert relative_rmse(model.predict(frame[7000:]), target[7000:]) < 0.4
 
 
+def test_numbers_that_act_as_levels_carry_their_signal_and_smooth_ones_get_no_statistics():
+    rng = np.random.default_rng(0)
+    levels, effects = rng.integers(300, size=(2, 6000)), rng.normal(size=300)
+    frame = pd.DataFrame({"tariff": levels[0] * 0.1, "size": levels[1]})
+    target = effects[levels[0]] + levels[1] / 300 + rng.normal(0, 0.2, 6000)
+    model = fit(frame[:5000], target[:5000])
+    assert relative_rmse(model.predict(frame[5000:].astype(np.float32)), target[5000:]) < 0.35
+    assert sorted(column.n_numeric for column in model.ensemble_.encoder.columns) == [1, 3]
+
+
 def test_target_statistics_do_not_leak_a_rows_own_target():
     rng = np.random.default_rng(0)
     frame, noise = pd.DataFrame({"pair": (np.arange(4000) // 2).astype(str)}), rng.normal(size=4000)
