@@ -88,7 +88,7 @@ def make_plan(
     batch_size = min(settings.batch_size or preset.batch_size(job), job.n_rows)
 
     def draw(count: int, ranges: Space = space) -> list[Member]:
-        return draw_members(ranges, count, rng, stratified=preset.is_adaptive)
+        return draw_members(ranges, count, rng)
 
     listed = settings.members or []
     members = [replace(m, **own) for m, own in zip(draw(len(listed)), listed, strict=True)]

@@ -28,7 +28,7 @@ class Preset(ABC):
     selection: str
     max_ensemble_size: int
     is_adaptive: bool
-    """Whether inputs are enriched, and members are stratified, raced and counted by the budget."""
+    """Whether inputs are enriched, and members raced and counted by the budget."""
 
     @abstractmethod
     def space(self, job: Job, work: float, has_embeddings: bool) -> dict[str, Any]:

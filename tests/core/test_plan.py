@@ -79,7 +79,7 @@ def test_an_accelerator_gets_one_mixed_pack():
 
 def test_draws_follow_the_users_ranges():
     space = {"depth": [2, 4], "sigma": (0.1, 10), "width": {"choices": [8, 24]}, "dropout": 0.2}
-    members = draw_members(check_space(space), 60, np.random.default_rng(0), stratified=True)
-    assert np.bincount([member.depth for member in members]).tolist() == [0, 0, 20, 20, 20]
-    assert sum(0.1 <= member.sigma < 1 for member in members) == 30
+    members = draw_members(check_space(space), 64, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount([m.depth for m in members]), [0, 0, 21, 21, 21], atol=2)
+    assert sum(0.1 <= member.sigma < 1 for member in members) == 32
     assert {(member.width, member.dropout) for member in members} == {(8, 0.2), (24, 0.2)}
