@@ -3,11 +3,13 @@
 Errors are 1 - AUC, log loss, RMSE or pinball loss on a seeded 25% of each table.
 """
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from common import error, fitted, load, parser, record
+from matplotlib.figure import Figure
 from sklearn.model_selection import train_test_split
 
 from tabpack_ag import with_tabpack
@@ -18,7 +20,13 @@ TABLES = [
     *("california", "house", "concrete", "wine_quality"),
 ]
 REGRESSION = ["california", "house", "diamond", "protein", "concrete", "airfoil", "wine_quality"]
-MODELS = ["TABPACK", "GBM", "CAT", "TABM", "REALMLP"]
+MODELS = {
+    "TABPACK": "TabPack",
+    "GBM": "LightGBM",
+    "CAT": "CatBoost",
+    "TABM": "TabM",
+    "REALMLP": "RealMLP",
+}
 LEVELS = [0.1, 0.5, 0.9]
 
 
@@ -28,22 +36,23 @@ def split(data, name):
     return *train_test_split(table, test_size=0.25, random_state=0, stratify=classes), problem
 
 
+def holdout(data, table, model, limit):
+    train, test, problem = split(data, table)
+    arguments = {"time_limit": limit, "raise_on_no_models_fitted": False}
+    with fitted(train, problem, {model: {}}, **arguments) as (predictor, seconds):
+        if not predictor.model_names():
+            return {"error": np.inf, "seconds": seconds}
+        result = {"error": error(predictor, test), "seconds": seconds}
+        if model == "TABPACK":
+            name = predictor.refit_full("TabPack")["TabPack"]
+            times = predictor.leaderboard().set_index("model")["fit_time"]
+            result["refit_error"] = error(predictor, test, name) / result["error"]
+            result["refit_time"] = times[name] / times["TabPack"]
+        return result
+
+
 def limits(given):
     """Holdout fits at equal limits. TabPack's jobs also time and score `refit_full`."""
-
-    def run(table, model, limit):
-        train, test, problem = split(given.data, table)
-        arguments = {"time_limit": limit, "raise_on_no_models_fitted": False}
-        with fitted(train, problem, {model: {}}, **arguments) as (predictor, seconds):
-            if not predictor.model_names():
-                return {"error": np.inf, "seconds": seconds}
-            result = {"error": error(predictor, test), "seconds": seconds}
-            if model == "TABPACK":
-                name = predictor.refit_full("TabPack")["TabPack"]
-                times = predictor.leaderboard().set_index("model")["fit_time"]
-                result["refit_error"] = error(predictor, test, name) / result["error"]
-                result["refit_time"] = times[name] / times["TabPack"]
-            return result
 
     jobs = [
         {"table": table, "model": model, "limit": limit}
@@ -51,13 +60,30 @@ def limits(given):
         for model in given.models
         for table in TABLES
     ]
-    rows = record(given.out / "limits.jsonl", jobs, run)
+    rows = record(given.out / "limits.jsonl", jobs, partial(holdout, given.data))
     errors = rows.pivot(index=["limit", "table"], columns="model", values="error")
     print(errors.to_string(), "\nTables on which TabPack has the lower error:")
     print(errors.gt(errors["TABPACK"], axis=0).groupby("limit").sum().drop(columns="TABPACK"))
     print("Seconds:", rows.pivot_table("seconds", "limit", "model", ["mean", "max"]), sep="\n")
     refits = rows.groupby("limit")[["refit_error", "refit_time"]].agg(["mean", "max"])
     print("Refit over fit:", refits, sep="\n")
+
+
+def curve(given):
+    """Plot test error against the time that each model took, on one table."""
+    limits = [1, 2, 5, 15]
+    jobs = [{"table": "house", "model": m, "limit": limit} for m in MODELS for limit in limits]
+    rows = record(given.out / "limits.jsonl", jobs, partial(holdout, given.data))
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for key, name in MODELS.items():
+        own = rows[rows["model"] == key].sort_values("seconds")
+        axes.plot(own["seconds"], own["error"], "o-", label=name, lw=3 if key == "TABPACK" else 1)
+    axes.set(xscale="log", xlabel="Seconds in TabularPredictor.fit", ylabel="Test RMSE on House")
+    axes.set_xticks(limits, map(str, limits))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(given.out / "error_against_time.png", dpi=130)
 
 
 def quantiles(given):
@@ -70,7 +96,9 @@ def quantiles(given):
             covered = fit.predict(test).gt(test["y"], axis=0).mean()
             return {"error": error(fit, test), "coverage": covered.round(3).tolist()}
 
-    jobs = [{"table": table, "model": model} for table in REGRESSION for model in MODELS[:2]]
+    jobs = [
+        {"table": table, "model": model} for table in REGRESSION for model in ("TABPACK", "GBM")
+    ]
     print(record(given.out / "quantiles.jsonl", jobs, run).to_string())
 
 
@@ -111,13 +139,13 @@ def honesty(given):
     print(pd.concat([rows, rows.mean().to_frame(("mean", "")).T]).round(3).to_string())
 
 
-PARTS = {part.__name__: part for part in (limits, quantiles, portfolio, honesty)}
+PARTS = {part.__name__: part for part in (limits, curve, quantiles, portfolio, honesty)}
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("part", choices=PARTS)
     options.add_argument("--out", type=Path, default=Path("results"), help="finished jobs")
     options.add_argument("--limits", nargs="+", type=int, default=[5, 20, 60])
-    options.add_argument("--models", nargs="+", default=MODELS)
+    options.add_argument("--models", nargs="+", default=list(MODELS))
     given = options.parse_args()
     PARTS[given.part](given)

@@ -78,6 +78,6 @@ if __name__ == "__main__":
     options.add_argument("--case", type=json.loads, help=argparse.SUPPRESS)
     given = options.parse_args()
     if given.case:
-        print(given.case, run(**given.case), flush=True)
+        print(json.dumps(given.case | run(**given.case)), flush=True)
     for case in [] if given.case else [case for part in given.parts for case in CASES[part]]:
         subprocess.run([sys.executable, __file__, "--case", json.dumps(case)], check=True)

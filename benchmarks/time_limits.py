@@ -1,5 +1,7 @@
 """How closely fits keep to their limit on the real clock, and what they have learned by then."""
 
+import subprocess
+import sys
 import time
 from tempfile import TemporaryDirectory
 
@@ -46,3 +48,10 @@ if __name__ == "__main__":
     fit_bag(600_000, 15)
     for case in CASES:
         fit_model(*case)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            print("Beside a process that keeps one core busy:")
+            fit_bag(12_000, 5)
+            fit_model(*CASES[0])
+        finally:
+            busy.kill()

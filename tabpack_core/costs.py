@@ -93,15 +93,12 @@ def footprint(
     activations = fmean(
         3 * _count_inputs(member, layout) + (member.depth + 2) * member.width for member in sample
     )
-    row = (
-        4 * n_transforms * layout.n_numeric + len(layout.slot_counts) + 2 * len(layout.level_counts)
-    )
     # Weights, their average, gradients, two moments and a working copy; then the dropout noise.
     running = 24 * parameters + hardware.dtype.itemsize * (width * batch_size + 2**15)
     # Only one pack a worker is in mid-step, or exists twice while it is regrouped.
     in_step = min(size, hardware.workers * math.ceil(PACK_PARAMETERS / parameters))
     scratch = 32 * parameters + 6 * batch_size * (activations + 3 * layout.n_outputs)
-    device = n_rows * row + size * running
+    device = n_rows * layout.row_bytes(n_transforms) + size * running
     device += in_step * scratch if hardware.is_cpu else size * scratch + 24 * ACCELERATOR_CHUNK
 
     checkpoint = 4 * parameters + 8 * job.n_validation * (layout.n_outputs + 1)

@@ -52,6 +52,15 @@ def find_hardware(device: str, n_jobs: int | None, memory: int | None = None) ->
     return Hardware(target, dtype, count_cores(n_jobs), min(free, memory or free))
 
 
+def check_free_memory(needed: int, what: str) -> None:
+    """Refuse an allocation that the system would grant, and later kill the process for."""
+    if needed > (free := psutil.virtual_memory().available):
+        raise MemoryError(
+            f"{what} needs {needed / 2**30:,.1f} GiB, but {free / 2**30:,.1f} GiB is free. Use "
+            "fewer rows or columns."
+        )
+
+
 def count_cores(n_jobs: int | None) -> int:
     """`None` and -1 mean every core that this process may use, -2 all but one, and so on."""
     if n_jobs is not None and n_jobs > 0:

@@ -13,7 +13,7 @@ import torch
 from tabpack_core.budget import Budget
 from tabpack_core.categorical import CategoricalColumn
 from tabpack_core.columns import find_kind, read_numbers, split_columns
-from tabpack_core.devices import ParallelMap
+from tabpack_core.devices import ParallelMap, check_free_memory
 from tabpack_core.numeric import NumericColumn
 from tabpack_core.statistics import MAX_LEVELS, level_statistics
 from tabpack_core.table import Layout, Table
@@ -176,6 +176,7 @@ def fit_encoder(
     # Ordered by their contents, the columns give the same fit whatever their order or names.
     positions = sorted(range(len(columns)), key=patterns.__getitem__)
     encoder = Encoder([columns[index] for index in positions], positions, tuple(transforms))
+    check_free_memory(len(rows) * encoder.layout(1).row_bytes(len(transforms)), "The encoded table")
     table = encoder._allocate(len(rows))
 
     def fill(start: int) -> None:

@@ -1,11 +1,14 @@
 """Checking what users pass, and choosing the rows that train and validate."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from tabpack_core.devices import check_free_memory
 
 MAX_COLUMNS = 100_000
 MAX_CLASSES = 5_000
@@ -22,6 +25,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
         return X, None if names == [str(index) for index in range(len(names))] else names
     if sparse.issparse(X):
         check_limits(X.shape[-1])
+        check_free_memory(math.prod(X.shape) * X.dtype.itemsize, "The dense form of X")
         X = X.toarray()
     # Lists go as objects, or one string among them would turn every number into text.
     array = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)

@@ -18,6 +18,10 @@ class Layout:
     """The number of codes of each column whose levels can be embedded."""
     n_outputs: int = 1
 
+    def row_bytes(self, n_transforms: int) -> int:
+        categories = len(self.slot_counts) + 2 * len(self.level_counts)
+        return 4 * n_transforms * self.n_numeric + categories
+
 
 class Batch(NamedTuple):
     """Each field is [members, columns, rows]: with rows last, every pass runs along memory."""

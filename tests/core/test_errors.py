@@ -97,6 +97,11 @@ def test_an_identifier_as_the_label_is_refused(no_training):
         TabPackClassifier().fit(np.zeros((6000, 1)), np.arange(6000))
 
 
+def test_a_table_too_large_for_memory_is_refused(no_training):
+    with pytest.raises(MemoryError, match="dense form of X"):
+        TabPackRegressor().fit(sparse.csr_array((10**6, 10**5)), np.zeros(10**6))
+
+
 def test_bad_columns_at_predict_time_are_named():
     model = TabPackRegressor(**QUICK).fit(X, y)
     with pytest.raises(ValueError, match="'a'"):

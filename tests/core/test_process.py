@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import torch
 from tables import QUICK, make_table, relative_rmse
 
@@ -41,6 +42,15 @@ def test_global_state_is_left_as_it_was():
     model.predict(frame[:1])
     assert state() == before
     assert frame.equals(X)
+
+
+def test_predicting_many_times_keeps_memory_flat():
+    model = TabPackRegressor(**QUICK).fit(X, y)
+    rows, resident = X.sample(3000, replace=True, random_state=0), []
+    for index in range(120):
+        model.predict(rows[index:])
+        resident.append(psutil.Process().memory_info().rss)
+    assert resident[-1] - resident[19] < 30 * 2**20
 
 
 def test_another_default_dtype_changes_nothing():
