@@ -102,12 +102,9 @@ class TabPackModel(AbstractTorchModel):
         device = self._resolve_fit_device(num_gpus)
         hardware = find_hardware(device, num_cpus, self._memory_allowance())
         is_classification = self.problem_type in (BINARY, MULTICLASS)
-        task = Task(
-            classes=list(range(self.num_classes)) if is_classification else None,
-            quantiles=list(map(float, self.quantile_levels))
-            if self.problem_type == QUANTILE
-            else None,
-        )
+        task = Task(classes=list(range(self.num_classes)) if is_classification else None)
+        if self.problem_type == QUANTILE:
+            task = Task(quantiles=list(map(float, self.quantile_levels)))
         dtype = np.int64 if is_classification else np.float64
         frame, names = as_frame(self.preprocess(X, y=y))
         rows = Rows.check(frame, np.asarray(y, dtype), sample_weight)

@@ -12,19 +12,19 @@ class Budget:
         self.limit = limit
         # Something is always kept back, for what no one has timed.
         self.reserve = min(0.02 * (limit or 0), 1.0)
-        self.cancelled = False
+        self._is_cancelled = False
         self._clock = clock
         self._start = clock()
 
     def cancel(self) -> None:
-        self.cancelled = True
+        self._is_cancelled = True
 
     def elapsed(self) -> float:
         return self._clock() - self._start
 
     def left(self) -> float:
         """Seconds until the limit."""
-        if self.cancelled:
+        if self._is_cancelled:
             return -math.inf
         return math.inf if self.limit is None else self.limit - self.elapsed()
 
@@ -53,4 +53,4 @@ class Budget:
             raise self.too_short()
 
     def too_short(self) -> TimeoutError:
-        return TimeoutError(f"time_limit={self.limit:.3g} s ended before the first training step.")
+        return TimeoutError("time_limit ended before the first training step.")

@@ -128,7 +128,7 @@ class Cohort:
             return budget.allows(pace.training * step_seconds + 1.5 * visit_pace * visit_seconds)
 
         trainer.train(until, proceed)
-        if trainer.step == self.step or budget.cancelled:
+        if trainer.step == self.step:
             return []
         start = budget.elapsed()
         results = visit(pack, trainer)

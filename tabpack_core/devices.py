@@ -1,7 +1,7 @@
 """Everything that depends on the hardware: device, precision, memory and threads."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -141,20 +141,43 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def worker_pool(cores: int, cancel: Callable[[], None] = lambda: None) -> Iterator[ParallelMap]:
+def worker_pool(cores: int, cancel: Callable[[], None] | None = None) -> Iterator[ParallelMap]:
     """Give a `map` that runs one task a thread: small matmuls do not spread over cores.
 
-    After an error or Ctrl-C, `cancel` tells the running tasks to return.
+    `cancel` tells running tasks to return. With it, Ctrl-C lets them hand in what they have, and
+    is raised when the block ends.
     """
-    workers = min(cores, _MAX_WORKERS)
+    workers, is_interrupted = min(cores, _MAX_WORKERS), False
     # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this
     # one, never touched, each step's temporaries would go back to the system and fault in again.
     torch.empty(31 * 2**20, dtype=torch.uint8)
     # Denormals are slow on many CPUs. The flag is per thread, so the caller's stays as it is.
     pool = ThreadPoolExecutor(workers, initializer=torch.set_flush_denormal, initargs=(True,))
-    with torch_threads(cores // workers), pool:
+
+    def parallel(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        nonlocal is_interrupted
+        futures = [pool.submit(torch.inference_mode()(task), item) for item in items]
         try:
-            yield lambda task, items: list(pool.map(torch.inference_mode()(task), items))
-        except BaseException:
+            # In short waits, since Windows cannot interrupt a long one.
+            for future in futures:
+                while not wait([future], timeout=0.2).done:
+                    pass
+                future.result()
+        except KeyboardInterrupt:
+            if cancel is None:
+                raise
+            is_interrupted = True
             cancel()
+        return [future.result() for future in futures]
+
+    with torch_threads(cores // workers):
+        try:
+            yield parallel
+        except BaseException:
+            if cancel is not None:
+                cancel()
             raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+            if is_interrupted:
+                raise KeyboardInterrupt

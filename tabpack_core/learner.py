@@ -128,16 +128,10 @@ class Learner:
                 budget=self.budget,
                 parallel=parallel,
             )
-            layout, shuffle = (
-                encoder.layout(self.task.objective.n_outputs),
-                rng.permutation(len(rows)),
-            )
-            table = table.to(hardware.device)
-            yield (
-                encoder,
-                Course(table, target, layout, shuffle, 1, preset.recipe, hardware),
-                parallel,
-            )
+            layout = encoder.layout(self.task.objective.n_outputs)
+            table, shuffle = table.to(hardware.device), rng.permutation(len(rows))
+            course = Course(table, target, layout, shuffle, 1, preset.recipe, hardware)
+            yield encoder, course, parallel
 
     def _record(self, pool: Pool, checkpoints: list[Checkpoint]) -> None:
         now, score = self.budget.elapsed(), pool.criterion.score

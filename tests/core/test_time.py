@@ -1,5 +1,8 @@
 """Deadlines, on a clock that only training steps, evaluations and metrics move."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 from tables import QUICK, make_table, relative_rmse
@@ -124,17 +127,20 @@ def test_separable_data_ends_soon_with_no_limit():
     assert model.history_["step"].max() < 1000
 
 
-def test_ctrl_c_propagates_and_leaves_the_ensemble_so_far(monkeypatch):
-    step = PackTrainer._step
+@pytest.mark.parametrize("settings", [{}, {"preset": "paper", "batch_size": 4}])
+def test_ctrl_c_propagates_and_leaves_the_ensemble_so_far(monkeypatch, settings):
+    step, once = PackTrainer._step, threading.Semaphore()
 
     def interrupted(trainer, rows):
-        if trainer.step == 70:
-            raise KeyboardInterrupt
+        if trainer.step == 100 and once.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         step(trainer, rows)
 
     monkeypatch.setattr(PackTrainer, "_step", interrupted)
-    model = TabPackRegressor(**QUICK | {"max_steps": 10**6})
+    model = TabPackRegressor(**QUICK | {"max_steps": 10**6} | settings)
     with pytest.raises(KeyboardInterrupt):
-        model.fit(*make_table(800))
+        model.fit(*make_table(20_000))
+    # For the paper preset that is inside the first epoch, before any evaluation was due.
+    assert 100 < model.history_["step"].max() < 2000
     X, y = make_table(seed=1)
-    assert relative_rmse(model.predict(X), y) < 0.5
+    assert relative_rmse(model.predict(X), y) < 1
