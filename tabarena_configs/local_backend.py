@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Generator, Sequence
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
@@ -27,6 +28,8 @@ def run_locally(jobs: Sequence[Job]) -> Generator[tuple[Job, Success | Failure],
 
 
 def _start_pool() -> ProcessPoolExecutor:
+    # loky replaces a worker that has grown between jobs. No job is lost, so it need not say so.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     # Unlike the standard library's pool, loky's needs no `__main__` guard in the user's script.
     return ProcessPoolExecutor(1, initializer=_exit_with_parent, initargs=(os.getpid(),))
 
