@@ -33,5 +33,6 @@ def search_space() -> dict[str, Space]:
     return {
         "space": Categorical(*spaces),
         "batch_size": Categorical(None, 64, 128, 256, 512),
-        "selection": Categorical("blend", "online"),
+        # No greedy rule: its validation score is too good, so tuning would always pick it.
+        "max_ensemble_size": Categorical(None, 6, 24),
     }

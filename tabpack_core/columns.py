@@ -48,7 +48,7 @@ def _holds_numerals(column: pd.Series) -> bool:
     if len(values) < _FEW_VALUES:
         return False
     numbers = _parse(pd.Series(values, dtype=object))
-    rarely_repeats = len(values) > 0.8 * np.count_nonzero(indices >= 0)
+    rarely_repeats = len(values) > 0.8 * int(np.count_nonzero(indices >= 0))
     if np.isnan(numbers).mean() < 0.1:
         # Whole numbers that repeat are often codes, such as postcodes.
         return rarely_repeats or bool((numbers[np.isfinite(numbers)] % 1 > 0).any())

@@ -137,9 +137,12 @@ def test_ctrl_c_propagates_and_leaves_the_ensemble_so_far(monkeypatch, settings)
         step(trainer, rows)
 
     monkeypatch.setattr(PackTrainer, "_step", interrupted)
-    model = TabPackRegressor(**QUICK | {"max_steps": 10**6} | settings)
+    model = TabPackRegressor(**QUICK | {"max_steps": 3000} | settings)
+    # A process that a shell started in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         model.fit(*make_table(20_000))
+    signal.signal(signal.SIGINT, handler)
     # For the paper preset that is inside the first epoch, before any evaluation was due.
     assert 100 < model.history_["step"].max() < 2000
     X, y = make_table(seed=1)
