@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import numpy as np
-import psutil
 import torch
 from tables import QUICK, make_table, relative_rmse
 
@@ -45,12 +44,18 @@ def test_global_state_is_left_as_it_was():
 
 
 def test_predicting_many_times_keeps_memory_flat():
-    model = TabPackRegressor(**QUICK).fit(X, y)
-    rows, resident = X.sample(3000, replace=True, random_state=0), []
-    for index in range(120):
-        model.predict(rows[index:])
-        resident.append(psutil.Process().memory_info().rss)
-    assert resident[-1] - resident[19] < 30 * 2**20
+    # In a fresh process: in this one, the heaps that earlier tests left behind fill up slowly.
+    code = """
+import numpy as np, psutil
+from tabpack_core import TabPackRegressor
+X, resident = np.random.default_rng(0).normal(size=(3000, 8)), []
+model = TabPackRegressor(n_members=2, max_steps=10).fit(X, X[:, 0])
+for index in range(150):
+    model.predict(X[index:])
+    resident.append(psutil.Process().memory_info().rss / 2**20)
+assert resident[-1] - resident[49] < 20, resident
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_another_default_dtype_changes_nothing():
