@@ -26,7 +26,8 @@ def parser(description):
 def load(folder, name):
     """Return a table whose target is named y, and its problem type."""
     entry = next(e for e in json.loads((folder / "datasets.json").read_text()) if e["name"] == name)
-    table = pd.read_parquet(folder / entry["file"]).rename(columns={entry["target"]: "y"})
+    table = pd.read_parquet(folder / entry["file"])
+    table = table.rename(columns={"y": "y_"} | {entry["target"]: "y"})
     return table, entry["problem_type"]
 
 
