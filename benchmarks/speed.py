@@ -30,7 +30,7 @@ def seconds(call, times=1):
 def measure_peak():
     matrix = torch.randn(2048, 2048).to(DTYPE)
     with torch_threads(1):
-        return 2 * 2048**3 / min(repeat(lambda: matrix @ matrix, number=1, repeat=8)) / 1e9
+        return 2 * 2048**3 / min(repeat(lambda: matrix @ matrix, number=1, repeat=20)) / 1e9
 
 
 def member_step_seconds(split, **settings):
@@ -56,7 +56,9 @@ def steps(data, peak):
             [member_step_seconds(split, **settings, n_jobs=n, random_state=s) for s in range(3)]
             for n in (1, 2)
         )
-        print(f"{name}: {mean(one) * members * peak:.3g} GFLOP ({baseline})")
+        peak = max(peak, measure_peak())  # A peak that was measured low would flatter the step.
+        step = mean(one) * members
+        print(f"{name}: {step * 1e3:.3g} ms, {step * peak:.3g} GFLOP at {peak:.0f}/s ({baseline})")
         print(f"  two cores over one: {mean(one) / mean(two):.2f} (target 1.7)", flush=True)
 
 

@@ -111,7 +111,9 @@ def affine(bias: Tensor, weight: Tensor, x: Tensor) -> Tensor:
     """Return `weight @ x + bias` for each member, by the kernel that suits the number of rows."""
     n_rows = x.shape[2]
     if n_rows <= 16:  # BLAS is several times faster on a few long rows than on a few long columns.
-        return torch.baddbmm(bias.mT, x.mT.contiguous(), weight.mT).mT
+        # `contiguous` would leave a single row with the strides of a column.
+        rows = x.mT.clone(memory_format=torch.contiguous_format)
+        return torch.baddbmm(bias.mT, rows, weight.mT).mT
     if x.dtype == torch.float32 and x.is_cpu and n_rows % 128 == 0 and _cpu_has_bfloat16():
         # torch sends float32 to MKL, which leaves AMD's AVX-512 unused and is half as fast as
         # oneDNN there. oneDNN compiles a kernel for each shape, so it gets only whole chunks.
