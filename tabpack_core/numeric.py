@@ -83,10 +83,10 @@ class NumericColumn:
         """Add target statistics if the values act as levels, and return the rows' own features."""
         if self.n_values <= 2:
             return self, None
-        scaled = self._scaled(values)
-        knots = find_jagged_values(scaled[sample], target.summaries[0][:, sample])
+        knots = find_jagged_values(self._scaled(values[sample]), target.summaries[0][:, sample])
         if knots is None:
             return self, None
+        scaled = self._scaled(values)
         places = knots.searchsorted(scaled).clip(max=len(knots) - 1)
         codes = np.where(knots[places] == scaled, places + 1, 0)
         table, own = level_statistics(codes, len(knots) + 1, target, seed)
@@ -123,15 +123,18 @@ class NumericColumn:
 
 
 def _sorted_finite(values: np.ndarray, sample: np.ndarray | slice) -> np.ndarray:
-    is_finite = np.isfinite(values)
-    if not is_finite.any():
-        return np.empty(0)
-    ends = values.min(where=is_finite, initial=np.inf), values.max(where=is_finite, initial=-np.inf)
-    if ends[0] == ends[1]:  # Then any infinities are all that the column has to say.
-        room = 1 + abs(ends[0]) / 2
-        values = values.clip(ends[0] - room, ends[0] + room)
-        is_finite, ends = np.isfinite(values), (np.nanmin(values), np.nanmax(values))
-    kept = values[sample][is_finite[sample]]
+    ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+    if not np.isfinite(ends).all():
+        finite = values[np.isfinite(values)]
+        if not len(finite):
+            return finite
+        ends = np.array([finite.min(), finite.max()])
+        if ends[0] == ends[1]:  # Then the infinities are all that the column has to say.
+            room = 1 + abs(ends[0]) / 2
+            values = values.clip(ends[0] - room, ends[0] + room)
+            ends = np.array([np.nanmin(values), np.nanmax(values)])
+    kept = values[sample]
+    kept = kept[np.isfinite(kept)]
     if isinstance(sample, np.ndarray):  # Or a flag that is rarely set would look constant.
         kept = np.append(kept, ends)
     return np.sort(kept).clip(-_RAW_BOUND, _RAW_BOUND)
