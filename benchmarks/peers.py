@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import error, fitted, load, parser, record
-from matplotlib.figure import Figure
 from sklearn.model_selection import train_test_split
 
 from tabpack_ag import with_tabpack
@@ -20,13 +19,7 @@ TABLES = [
     *("california", "house", "concrete", "wine_quality"),
 ]
 REGRESSION = ["california", "house", "diamond", "protein", "concrete", "airfoil", "wine_quality"]
-MODELS = {
-    "TABPACK": "TabPack",
-    "GBM": "LightGBM",
-    "CAT": "CatBoost",
-    "TABM": "TabM",
-    "REALMLP": "RealMLP",
-}
+MODELS = ["TABPACK", "GBM", "CAT", "TABM", "REALMLP"]
 LEVELS = [0.1, 0.5, 0.9]
 
 
@@ -67,23 +60,6 @@ def limits(given):
     print("Seconds:", rows.pivot_table("seconds", "limit", "model", ["mean", "max"]), sep="\n")
     refits = rows.groupby("limit")[["refit_error", "refit_time"]].agg(["mean", "max"])
     print("Refit over fit:", refits, sep="\n")
-
-
-def curve(given):
-    """Plot test error against the time that each model took, on one table."""
-    limits = [1, 2, 5, 15]
-    jobs = [{"table": "house", "model": m, "limit": limit} for m in MODELS for limit in limits]
-    rows = record(given.out / "limits.jsonl", jobs, partial(holdout, given.data))
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for key, name in MODELS.items():
-        own = rows[rows["model"] == key].sort_values("seconds")
-        axes.plot(own["seconds"], own["error"], "o-", label=name, lw=3 if key == "TABPACK" else 1)
-    axes.set(xscale="log", xlabel="Seconds in TabularPredictor.fit", ylabel="Test RMSE on House")
-    axes.set_xticks(limits, map(str, limits))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(given.out / "error_against_time.png", dpi=130)
 
 
 def quantiles(given):
@@ -139,13 +115,13 @@ def honesty(given):
     print(pd.concat([rows, rows.mean().to_frame(("mean", "")).T]).round(3).to_string())
 
 
-PARTS = {part.__name__: part for part in (limits, curve, quantiles, portfolio, honesty)}
+PARTS = {part.__name__: part for part in (limits, quantiles, portfolio, honesty)}
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("part", choices=PARTS)
     options.add_argument("--out", type=Path, default=Path("results"), help="finished jobs")
     options.add_argument("--limits", nargs="+", type=int, default=[5, 20, 60])
-    options.add_argument("--models", nargs="+", default=list(MODELS))
+    options.add_argument("--models", nargs="+", default=MODELS)
     given = options.parse_args()
     PARTS[given.part](given)
