@@ -68,11 +68,15 @@ def error(predictor, test, model=None):
     return float(predictor.eval_metric.convert_score_to_error(*score.values()))
 
 
+def read(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
 def record(path, jobs, run):
     """Run the `jobs` (dicts of arguments) that `path` lacks, and return all of their results."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.touch()
-    done = [json.loads(line) for line in path.read_text().splitlines()]
+    done = read(path)
     rows = []
     for job in jobs:
         row = next((row for row in done if job.items() <= row.items()), None)

@@ -3,12 +3,11 @@
 Errors are 1 - AUC, log loss, RMSE or pinball loss on a seeded 25% of each table.
 """
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import error, fitted, load, parser, record
+from common import error, fitted, load, parser, read, record
 from sklearn.model_selection import train_test_split
 
 from tabpack_ag import with_tabpack
@@ -47,13 +46,27 @@ def holdout(data, table, model, limit):
 def limits(given):
     """Holdout fits at equal limits. TabPack's jobs also time and score `refit_full`."""
 
+    path = given.out / "limits.jsonl"
+
+    def run(table, model, limit):
+        # A peer's fit is not repeated where the limit cannot change it: it ended by itself well
+        # within this limit, or the first epoch, which it always finishes, took longer.
+        for row in read(path):
+            is_early = row["limit"] > limit > 1.5 * row["seconds"]
+            is_late = row["limit"] < limit < row["seconds"]
+            if (row["table"], row["model"]) == (table, model) != (table, "TABPACK") and (
+                is_early or is_late
+            ):
+                return {"error": row["error"], "seconds": row["seconds"]}
+        return holdout(given.data, table, model, limit)
+
     jobs = [
         {"table": table, "model": model, "limit": limit}
         for limit in given.limits
         for model in given.models
         for table in TABLES
     ]
-    rows = record(given.out / "limits.jsonl", jobs, partial(holdout, given.data))
+    rows = record(path, jobs, run)
     errors = rows.pivot(index=["limit", "table"], columns="model", values="error")
     print(errors.to_string(), "\nTables on which TabPack has the lower error:")
     print(errors.gt(errors["TABPACK"], axis=0).groupby("limit").sum().drop(columns="TABPACK"))
@@ -121,7 +134,7 @@ if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("part", choices=PARTS)
     options.add_argument("--out", type=Path, default=Path("results"), help="finished jobs")
-    options.add_argument("--limits", nargs="+", type=int, default=[5, 20, 60])
+    options.add_argument("--limits", nargs="+", type=int, default=[5, 60, 20])
     options.add_argument("--models", nargs="+", default=MODELS)
     given = options.parse_args()
     PARTS[given.part](given)
