@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
-from tabpack_core.columns import level_name, read_levels
+from tabpack_core.columns import Source, level_name, read_levels
 from tabpack_core.statistics import MAX_LEVELS
 
 _ALIASES = {"1": "True", "0": "False", "True": "1", "False": "0"}
@@ -27,11 +26,9 @@ class CategoricalColumn:
     statistics: np.ndarray | None = None
 
     @classmethod
-    def fit(
-        cls, column: pd.Series, rows: np.ndarray, *, max_one_hot: int
-    ) -> tuple[Self, np.ndarray]:
+    def fit(cls, source: Source, rows: np.ndarray, *, max_one_hot: int) -> tuple[Self, np.ndarray]:
         """Return the fitted column and the rows' codes."""
-        indices, values = read_levels(column, rows)
+        indices, values = read_levels(source, rows)
         counts = np.bincount(indices + 1, minlength=len(values) + 1)[1:]
         order = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
         if len(values) > max_one_hot:
@@ -62,8 +59,8 @@ class CategoricalColumn:
     def n_slots(self) -> int:
         return self.n_one_hot + self.flags_missing
 
-    def codes(self, column: pd.Series, rows: np.ndarray) -> np.ndarray:
-        indices, values = read_levels(column, rows)
+    def codes(self, source: Source, rows: np.ndarray) -> np.ndarray:
+        indices, values = read_levels(source, rows)
         lookup = [self.code_of.get(level_name(value), 0) for value in values]
         return np.array([*lookup, 0], np.int16)[indices]
 

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,32 +19,45 @@ _SAMPLE_ROWS = 10_000
 _FEW_VALUES = 33
 
 
-def split_columns(X: pd.DataFrame) -> list[pd.Series]:
-    return [column for _, column in X.items()]
+class Source(NamedTuple):
+    """A column's NumPy or pandas array. A Series would cost more than encoding a few rows."""
+
+    name: Any
+    values: Any
+
+    def series(self, rows: np.ndarray | slice) -> pd.Series:
+        return pd.Series(self.values[rows], dtype=self.values.dtype, copy=False)
 
 
-def find_kind(column: pd.Series) -> str:
+def split_columns(X: pd.DataFrame) -> list[Source]:
+    # Every public way to the arrays builds a Series for each.
+    return list(map(Source, X.columns.tolist(), X._iter_column_arrays()))
+
+
+def find_kind(source: Source) -> str:
     """Return "number", "numeral", "time", "duration" or "category", whatever the storage.
 
     Numerals are numbers kept as text, among which a stray token such as "?" means missing.
     """
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    dtype = source.values.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
         return "category"
-    if column.dtype.kind in "biuf":
+    if dtype.kind in "biuf":
         return "number"
-    if column.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: column {column.name!r}.")
-    inferred = "string" if column.dtype == "string" else infer_dtype(column)
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: column {source.name!r}.")
+    column = source.series(slice(None))
+    inferred = "string" if dtype == "string" else infer_dtype(column)
     if inferred.startswith(("mixed", "unknown")):  # Or only the missing values are of another type.
         inferred = infer_dtype(column.dropna().astype(object))
     if inferred in _KINDS:
         return _KINDS[inferred]
-    return "numeral" if _holds_numerals(column) else "category"
+    return "numeral" if _holds_numerals(source) else "category"
 
 
-def _holds_numerals(column: pd.Series) -> bool:
-    sample = np.arange(0, len(column), len(column) // _SAMPLE_ROWS + 1)
-    indices, values = read_levels(column, sample)
+def _holds_numerals(source: Source) -> bool:
+    n_rows = len(source.values)
+    indices, values = read_levels(source, np.arange(0, n_rows, n_rows // _SAMPLE_ROWS + 1))
     if len(values) < _FEW_VALUES:
         return False
     numbers = _parse(pd.Series(values, dtype=object))
@@ -54,7 +67,7 @@ def _holds_numerals(column: pd.Series) -> bool:
         return rarely_repeats or bool((numbers[np.isfinite(numbers)] % 1 > 0).any())
     if rarely_repeats and all(re.fullmatch(r"-?\d[\d.]*(,[\d.]+)*", str(v)) for v in values):
         raise ValueError(
-            f"Column {column.name!r} holds numbers written with commas, such as "
+            f"Column {source.name!r} holds numbers written with commas, such as "
             f"{values[np.isnan(numbers)][0]!r}, which could mark decimals or thousands. Convert "
             "it to numbers, or to the category dtype."
         )
@@ -68,20 +81,19 @@ def _parse(column: pd.Series) -> np.ndarray:
     return np.where(is_number, objects.to_numpy(), np.nan).astype(np.float64)
 
 
-def read_numbers(column: pd.Series, rows: np.ndarray, kind: str) -> np.ndarray:
+def read_numbers(source: Source, rows: np.ndarray, kind: str) -> np.ndarray:
     """Return `rows` as float64, with times in seconds and NaN for what is missing."""
-    values = column.values
+    values = source.values
     if kind == "number" and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-        # Past pandas, whose cost for each column would dominate on wide tables and single rows.
         return values[rows].astype(np.float64, copy=False)
-    column = column.take(rows)
+    column = source.series(rows)
     if column.isna().all():
         return np.full(len(column), np.nan)
     try:
         return _parse(column) if kind == "numeral" else _convert(column, kind)
     except (TypeError, ValueError, AttributeError) as error:
         raise ValueError(
-            f"Column {column.name!r} held {kind}s in fit, but not now: {error}"
+            f"Column {source.name!r} held {kind}s in fit, but not now: {error}"
         ) from None
 
 
@@ -105,19 +117,19 @@ def _convert(column: pd.Series, kind: str) -> np.ndarray:
     return np.asarray(spans / np.timedelta64(1, "s"))
 
 
-def read_levels(column: pd.Series, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def read_levels(source: Source, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's index (-1 if missing) into the distinct values, in order of appearance."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if isinstance(source.values, pd.Categorical):
         # Through the codes: several times faster than factorizing the column, on few rows.
-        indices, used = pd.factorize(column.array.codes[rows])
+        indices, used = pd.factorize(source.values.codes[rows])
         known = used >= 0
         indices = np.where(known, np.cumsum(known) - 1, -1)[indices]
-        return indices, column.dtype.categories.to_numpy()[used[known]]
+        return indices, source.values.categories.to_numpy()[used[known]]
     try:
-        indices, values = pd.factorize(column.take(rows))
+        indices, values = pd.factorize(source.series(rows))
     except TypeError as error:
         raise TypeError(
-            f"Column {column.name!r}: each argument must be a string or a number, not an {error}."
+            f"Column {source.name!r}: each argument must be a string or a number, not an {error}."
         ) from None
     return indices, values.to_numpy()
 

@@ -22,9 +22,10 @@ from tabpack_core.members import Member
 from tabpack_core.pack import Pack
 from tabpack_core.parameters import Parameters
 from tabpack_core.partition import pack_kind
+from tabpack_core.selection import mix
 from tabpack_core.targets import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CPU = torch.device("cpu")
 _CHUNK_ROWS = 8192
 _CHUNK_CELLS = 2**23
@@ -57,11 +58,11 @@ class Ensemble:
 
         def predict_rows(start: int, stop: int) -> np.ndarray:
             table = self.encoder.encode(sources, np.arange(start, stop))
-            total = torch.zeros(objective.n_outputs, len(table), dtype=torch.float64)
+            total = np.zeros((objective.n_outputs, len(table)))
             for pack, weights in packs:
                 for rows, outputs in pack.outputs(table):
-                    total[:, rows] += (objective.predict(outputs) * weights).sum(0)
-            return self.task.decode(total.numpy())
+                    total[:, rows] += mix(weights, objective.predict(outputs).numpy())
+            return self.task.decode(total)
 
         n = len(frame)
         if n <= _ROWS_PER_THREAD:
@@ -75,7 +76,7 @@ class Ensemble:
         return np.concatenate(chunks)
 
     @cached_property
-    def packs(self) -> list[tuple[Pack, Tensor]]:
+    def packs(self) -> list[tuple[Pack, np.ndarray]]:
         """Packs that are ready to predict, each with its members' weights in the ensemble."""
         layout = self.encoder.layout(self.task.objective.n_outputs)
 
@@ -91,8 +92,7 @@ class Ensemble:
             for index, item in enumerate(items):
                 parameters.load_(index, item.parameters)
             pack.use(parameters)
-            weights = torch.tensor([item.weight for item in items], dtype=torch.float32)
-            packs.append((pack, weights.view(-1, 1, 1)))
+            packs.append((pack, np.array([item.weight for item in items], np.float32)))
         return packs
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -113,17 +113,18 @@ class Ensemble:
         return Ensemble.from_state, self._to_state()
 
     def _to_state(self) -> tuple[str, dict[str, np.ndarray]]:
+        encoder, arrays = self.encoder.to_state()
         header = {
             "format_version": FORMAT_VERSION,
             "names": self.names,
-            "encoder": self.encoder.to_state(),
+            "encoder": encoder,
             "task": asdict(self.task),
             "selected": [
                 {"member": asdict(item.member), "step": item.step, "weight": item.weight}
                 for item in self.selected
             ],
         }
-        arrays = {
+        arrays |= {
             f"{index}/{name}": value.numpy()
             for index, item in enumerate(self.selected)
             for name, value in item.parameters.items()
@@ -147,5 +148,5 @@ class Ensemble:
                 if name.startswith(prefix)
             }
             selected.append(Selected(Member(**item["member"]), item["step"], item["weight"], own))
-        encoder = Encoder.from_state(state["encoder"])
+        encoder = Encoder.from_state(state["encoder"], arrays)
         return cls(state["names"], encoder, Task(**state["task"]), selected)

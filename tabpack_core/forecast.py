@@ -6,6 +6,7 @@ import pandas as pd
 from tabpack_core.costs import Footprint
 from tabpack_core.devices import Hardware
 from tabpack_core.encoding import max_one_hot
+from tabpack_core.pairs import max_pairs
 from tabpack_core.plan import make_plan, plan_rows
 from tabpack_core.presets import PRESETS, Job
 from tabpack_core.settings import Settings
@@ -29,11 +30,13 @@ def forecast_footprint(
     values = X.iloc[:: len(X) // _SAMPLE_ROWS + 1].loc[:, is_number].to_numpy(np.float64)
     is_two_valued = ((values == values.min(0)) | (values == values.max(0))).all(0)
     levels = [min(len(dtype.categories), MAX_LEVELS, len(X)) for dtype in X.dtypes[is_category]]
-    most = max_one_hot(enriched=PRESETS[settings.preset].is_adaptive)
+    is_adaptive = PRESETS[settings.preset].is_adaptive
+    most = max_one_hot(enriched=is_adaptive)
     many = tuple(count + 1 for count in levels if count > most)
+    n_pairs = max_pairs(len(many), len(X)) if is_adaptive else 0
     slots = [2] * is_two_valued.sum() + [1] * np.isnan(values).any(0).sum()
     layout = Layout(
-        int((~is_two_valued).sum()) + len(many) * (1 + min(n_outputs, 3)),
+        int((~is_two_valued).sum()) + (len(many) + n_pairs) * (1 + min(n_outputs, 3)),
         (*slots, *(min(count, most) + 1 for count in levels)),
         many,
         n_outputs,

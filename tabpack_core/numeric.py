@@ -1,6 +1,6 @@
 """A numeric column's fitted transforms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -102,24 +102,29 @@ class NumericColumn:
     def _scaled(self, values: np.ndarray) -> np.ndarray:
         return _scale(values, self.center, self.scale, self.low, self.high)
 
-    def transform(self, values: np.ndarray, transforms: Sequence[str]) -> list[np.ndarray]:
-        """Return the column under each transform. Missing values stay NaN."""
-        scaled = self._scaled(values)
-        return [self._apply(name, scaled) for name in transforms]
-
-    def _apply(self, name: str, scaled: np.ndarray) -> np.ndarray:
-        if name == "robust":
-            return scaled / np.sqrt(1 + np.square(scaled / ROBUST_BOUND))
-        if name == "none":
-            return (scaled * self.scale + self.center).clip(-PLAIN_BOUND, PLAIN_BOUND)
-        return np.asarray(ndtri(np.interp(scaled, *self.ranks[name])))
-
     def slots(self, values: np.ndarray) -> np.ndarray:
         """Return each row's one-hot slot, counted from 1, or 0 for none."""
         present: np.ndarray | int = 0
         if self.n_values == 2:
             present = 1 + (_scale(values, self.center, self.scale) > (self.low + self.high) / 2)
         return np.where(np.isnan(values), self.n_slots * self.flags_missing, present)
+
+
+def transform(
+    columns: Sequence[NumericColumn], values: np.ndarray, names: Sequence[str]
+) -> Iterator[np.ndarray]:
+    """Yield the [columns, rows] `values` under each named transform. Missing values stay NaN."""
+    fitted = np.array([(c.center, c.scale, c.low, c.high) for c in columns])
+    center, scale, *ends = fitted.T[..., None]
+    scaled = _scale(values, center, scale, *ends)
+    for name in names:
+        if name == "robust":
+            yield scaled / np.sqrt(1 + np.square(scaled / ROBUST_BOUND))
+        elif name == "none":
+            yield (scaled * scale + center).clip(-PLAIN_BOUND, PLAIN_BOUND)
+        else:
+            pairs = zip(scaled, columns, strict=True)
+            yield ndtri([np.interp(row, *column.ranks[name]) for row, column in pairs])
 
 
 def _sorted_finite(values: np.ndarray, sample: np.ndarray | slice) -> np.ndarray:
@@ -142,10 +147,10 @@ def _sorted_finite(values: np.ndarray, sample: np.ndarray | slice) -> np.ndarray
 
 def _scale(
     values: np.ndarray,
-    center: float,
-    scale: float,
-    low: float = -_SCALED_BOUND,
-    high: float = _SCALED_BOUND,
+    center: float | np.ndarray,
+    scale: float | np.ndarray,
+    low: float | np.ndarray = -_SCALED_BOUND,
+    high: float | np.ndarray = _SCALED_BOUND,
 ) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.minimum(np.maximum((values - center) / scale, low), high)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -54,7 +55,7 @@ class Table:
     def offsets(self, transforms: list[str]) -> Tensor:
         """Return [members, 1]: where each member's numeric transform starts, for `batch`."""
         starts = [[self.transforms.index(name) * len(self)] for name in transforms]
-        return torch.tensor(starts, device=self.numeric.device)
+        return torch.from_numpy(np.array(starts, np.int64)).to(self.numeric.device)
 
     def batch(self, rows: Tensor, offsets: Tensor) -> Batch:
         """Gather `rows`, which is [members, rows], or [1, rows] if the members share them."""

@@ -28,6 +28,14 @@ def make_table(n=400, problem="regression", seed=0):
     return X, y.rename("y")
 
 
+def make_pair_table(n=8000):
+    """Return three columns of 40 levels, and a target that only the first two tell, together."""
+    rng = np.random.default_rng(0)
+    levels, effects = rng.integers(40, size=(n, 3)), rng.normal(size=(40, 40))
+    X = pd.DataFrame(levels, columns=["user", "item", "shop"]).astype("category")
+    return X, effects[levels[:, 0], levels[:, 1]] + rng.normal(0, 0.2, n)
+
+
 def relative_rmse(predictions, y):
     """The RMSE as a share of the mean's."""
     y = np.asarray(y)

@@ -10,6 +10,7 @@ from tabpack_core.encoding import Encoder
 from tabpack_core.export import numeric
 from tabpack_core.export.graph import DOUBLE, FLOAT, ML_DOMAIN, STRING, Graph, Value
 from tabpack_core.numeric import NumericColumn
+from tabpack_core.pairs import KEY_BASE, Pair
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ def encode(graph: Graph, encoder: Encoder, transforms: Iterable[str]) -> Encoded
             features = numeric.look_up(graph, stack(copies), number)
             statistics.append((graph("Cast", features, to=FLOAT), copies))
 
+    for index, pair in enumerate(encoder.pairs, start=len(encoder.columns)):
+        features = _look_up_pair(graph, values[pair.first], values[pair.second], pair)
+        statistics.append((features, [index] * pair.statistics.shape[1]))
+
     transformed = dict.fromkeys(transforms, statistics)
     if varied := {index: column for index, column in numbers.items() if column.n_numeric}:
         raw = stack(varied)
@@ -91,6 +96,18 @@ def _codes(graph: Graph, names: Value, column: CategoricalColumn) -> Value:
         values_int64s=list(codes.values()),
         default_int64=0,
     )
+
+
+def _look_up_pair(graph: Graph, first: Value, second: Value, pair: Pair) -> Value:
+    places = graph(
+        "LabelEncoder",
+        graph("Add", graph("Mul", first, KEY_BASE), second),
+        domain=ML_DOMAIN,
+        keys_int64s=pair.keys.tolist(),
+        values_int64s=list(range(1, len(pair.keys) + 1)),
+        default_int64=0,
+    )
+    return graph("Gather", pair.statistics.T, places, axis=1)
 
 
 def _join(graph: Graph, pieces: list[tuple[Value, list[int]]]) -> Value:

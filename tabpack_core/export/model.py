@@ -63,7 +63,7 @@ def _folded_members(ensemble: Ensemble) -> Iterator[tuple[Member, Arrays, np.nda
     for pack, shares in ensemble.packs:
         for index, member in enumerate(pack.members):
             weights = {name: value.numpy() for name, value in pack.working.of(index).items()}
-            yield member, weights, shares[index].numpy()
+            yield member, weights, shares[index : index + 1]
 
 
 def _decode(graph: Graph, mean: Value, task: Task) -> None:

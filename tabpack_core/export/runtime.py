@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 
-from tabpack_core.columns import level_name, read_levels, read_numbers
+from tabpack_core.columns import level_name, read_levels, read_numbers, split_columns
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.export.encoding import missing_category
 from tabpack_core.export.model import build_model
@@ -45,8 +45,8 @@ class CompiledEnsemble:
     def inputs(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the session's inputs, from a frame whose columns are in the training order."""
         inputs, rows = {}, np.arange(len(frame))
-        triples = zip(self.session.get_inputs(), self._columns, frame.items(), strict=True)
-        for declared, column, (_, source) in triples:
+        triples = zip(self.session.get_inputs(), self._columns, split_columns(frame), strict=True)
+        for declared, column, source in triples:
             if isinstance(column, NumericColumn):
                 values = read_numbers(source, rows, column.kind)
             else:

@@ -14,7 +14,7 @@ import pytest
 import torch
 from scipy.special import ndtri
 from sklearn.exceptions import NotFittedError
-from tables import QUICK, make_table
+from tables import QUICK, make_pair_table, make_table
 
 from tabpack_core import TabPackClassifier, TabPackRegressor, objectives
 from tabpack_core.embeddings import EMBEDDINGS
@@ -70,6 +70,14 @@ def test_numbers_that_act_as_levels_are_exported():
     assert model.ensemble_.encoder.layout(3).n_numeric == 7
     rows = X[:6].assign(tariff=[0, 7, 7.5, np.nan, np.inf, -3])
     np.testing.assert_allclose(run(export(model), rows)[0], model.predict_proba(rows), atol=1e-4)
+
+
+def test_pairs_of_levels_are_exported():
+    X, y = make_pair_table()
+    model = TabPackRegressor(**BRIEF).fit(X.astype(str), y)
+    assert model.ensemble_.encoder.pairs
+    rows = X[:200].astype(str).mask(np.eye(200, 3, dtype=bool), "new")
+    assert_close(run(export(model), rows)[0], model.predict(rows))
 
 
 def awkward_rows(X):

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tables import QUICK, make_table, relative_rmse
+from tables import QUICK, make_pair_table, make_table, relative_rmse
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
 from tabpack_core.inputs import Rows
@@ -133,6 +133,18 @@ def test_many_levels_carry_their_signal_and_identifiers_none():
     target = effects[levels] + rng.normal(0, 0.2, 9000)
     model = fit(frame[:7000], target[:7000])
     assert relative_rmse(model.predict(frame[7000:]), target[7000:]) < 0.4
+
+
+def test_pairs_of_levels_carry_their_signal_and_get_statistics_only_if_they_have_one():
+    frame, target = make_pair_table()
+    model = fit(frame[:7000], target[:7000])
+    predictions = model.predict(frame[7000:])
+    assert relative_rmse(predictions, target[7000:]) < 0.7
+    assert len(model.ensemble_.encoder.pairs) == 1
+    reordered = fit(frame[:7000].iloc[:, ::-1], target[:7000])
+    np.testing.assert_array_equal(reordered.predict(frame[7000:]), predictions)
+    additive = frame.astype(int).mod(7).sum(axis=1) + np.random.default_rng(1).normal(size=8000)
+    assert not fit(frame, additive).ensemble_.encoder.pairs
 
 
 def test_numbers_that_act_as_levels_carry_their_signal_and_smooth_ones_get_no_statistics():
