@@ -49,7 +49,9 @@ class TabPackModel(AbstractTorchModel):
     default_resources_physical_cores_only = True
     _supported_problem_types: ClassVar = [BINARY, MULTICLASS, REGRESSION, QUANTILE]
     _default_auxiliary_params_extra: ClassVar = {
-        "valid_raw_types": [R_BOOL, R_INT, R_FLOAT, R_CATEGORY]
+        "valid_raw_types": [R_BOOL, R_INT, R_FLOAT, R_CATEGORY],
+        # Counting every column's values takes longer than our encoding, which drops constants too.
+        "drop_unique": False,
     }
     _default_ag_args_ensemble_extra: ClassVar = {
         # Ray's start-up would eat a short limit, and one fold already uses every core.
