@@ -3,6 +3,7 @@
 import argparse
 import json
 import time
+from collections import namedtuple
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,12 +16,37 @@ from sklearn.model_selection import train_test_split
 METRICS = {"binary": "roc_auc", "multiclass": "log_loss", "regression": "rmse"}
 # Without this, AutoGluon's own models would start Ray for their folds.
 SEQUENTIAL = {"fold_fitting_strategy": "sequential_local"}
+Task = namedtuple("Task", "name X y is_test is_regression")
 
 
 def parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True, help="a folder with datasets.json")
     return parser
+
+
+def arena_parser(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--arena", type=Path, required=True, help="a folder with tasks.json")
+    return parser
+
+
+def tune_tasks(folder):
+    """Return the TabArena tasks that may choose defaults, longest first."""
+    tasks = []
+    for entry in json.loads((folder / "tasks.json").read_text()):
+        if entry["use"] == "tune":
+            X = pd.read_parquet(folder / entry["file"])
+            is_test, y = X.pop("is_test"), X.pop(entry["target"])
+            is_regression = entry["problem_type"] == "regression"
+            tasks.append(Task(entry["name"], X, y, is_test, is_regression))
+    return sorted(tasks, key=lambda task: -len(task.X))
+
+
+def estimator(task):
+    from tabpack_core import TabPackClassifier, TabPackRegressor
+
+    return TabPackRegressor if task.is_regression else TabPackClassifier
 
 
 def load(folder, name):

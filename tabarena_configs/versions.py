@@ -38,7 +38,7 @@ def code_version(distributions: tuple[str, ...], is_tabpack: bool) -> str:
         digest = hashlib.sha256()
         for package in _SOURCE_PACKAGES:
             root = Path(str(files(package)))
-            for path in sorted(root.rglob("*.py")):
+            for path in sorted([*root.rglob("*.py"), *root.rglob("*.json")]):
                 digest.update(f"{path.relative_to(root.parent).as_posix()}\0".encode())
                 digest.update(path.read_text(encoding="utf-8").encode())
         parts.append(f"source {digest.hexdigest()[:16]}")

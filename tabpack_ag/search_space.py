@@ -25,6 +25,7 @@ _REGULARISATION: list[dict[str, Any]] = [
     {"dropout": [0.0, 0.1], "weight_decay": [0.001, 0.05]},
     {"dropout": [0.2, 0.6], "weight_decay": [0.05, 1.0]},
     {"muon_lr": [0.001, 0.01], "adamw_lr": [0.0005, 0.005]},
+    {"optimizer": "adamw", "adamw_lr": [0.0005, 0.008]},
 ]
 
 

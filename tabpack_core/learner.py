@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -60,10 +61,10 @@ class Learner:
         self.recipe["kept_share"] = min(max_rows / len(rows), 1)
         rows, held = rows.at_most(max_rows, rng), held.at_most(max_held, rng)
 
-        with self._prepare(rows, plan_transforms(settings), rng) as (encoder, course, parallel):
-            job = Job(course.layout, len(rows), len(held), self.task.classes is None)
+        with self._prepare(rows, plan_transforms(settings), rng) as (encoder, set_up, parallel):
+            job = Job(encoder.layout(n_outputs), len(rows), len(held), self.task.classes is None)
             plan = make_plan(settings, job, hardware, budget.limit, rng)
-            course = replace(course, batch_size=plan.batch_size)
+            course = set_up(plan.batch_size)
             validation = Validation(held, encoder, course, plan, self.metric, budget)
             pool = validation.pool
             self.report = Report(pool.criterion.name, plan.space)
@@ -95,8 +96,8 @@ class Learner:
         members = {item["key"]: Member(**item["member"]) for item in recipe["selected"]}
         wanted = [(item["key"], item["step"], item["weight"]) for item in recipe["selected"]]
         transforms = sorted({member.numeric_transform for member in members.values()})
-        with self._prepare(rows, transforms, rng) as (encoder, course, parallel):
-            course = replace(course, batch_size=min(recipe["batch_size"], len(rows)))
+        with self._prepare(rows, transforms, rng) as (encoder, set_up, parallel):
+            course = set_up(min(recipe["batch_size"], len(rows)))
             selected = retrain(Cohort(members, course, 0, self.budget, parallel), wanted)
         if selected:
             self.recipe, self.report = dict(recipe), Report(space=recipe["space"])
@@ -111,8 +112,8 @@ class Learner:
     @contextmanager
     def _prepare(
         self, rows: Rows, transforms: list[str], rng: np.random.Generator
-    ) -> Iterator[tuple[Encoder, Course, ParallelMap]]:
-        """Start the workers and encode the training rows. The batch size is still to be set."""
+    ) -> Iterator[tuple[Encoder, Callable[[int], Course], ParallelMap]]:
+        """Start the workers and encode the training rows. A batch size completes the course."""
         preset, hardware = PRESETS[self.settings.preset], self.hardware
         is_median = preset.is_adaptive and self.metric is not None and self.metric.wants_median
         self.task = replace(self.task, is_median=is_median).scaled_to(rows.y)
@@ -130,8 +131,8 @@ class Learner:
             )
             layout = encoder.layout(self.task.objective.n_outputs)
             table, shuffle = table.to(hardware.device), rng.permutation(len(rows))
-            course = Course(table, target, layout, shuffle, 1, preset.recipe, hardware)
-            yield encoder, course, parallel
+            course = partial(Course, table, target, layout, shuffle)
+            yield encoder, lambda size: course(size, preset.recipe, hardware), parallel
 
     def _record(self, pool: Pool, checkpoints: list[Checkpoint]) -> None:
         now, score = self.budget.elapsed(), pool.criterion.score

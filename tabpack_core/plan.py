@@ -4,7 +4,7 @@ Pure functions: nothing here reads the clock or a row.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
@@ -15,14 +15,14 @@ import torch
 
 from tabpack_core import costs
 from tabpack_core.devices import Hardware
-from tabpack_core.members import Member, Space, check_space, draw_members
+from tabpack_core.members import Member, check_space, draw_members
 from tabpack_core.presets import PRESETS, Job, Preset
 from tabpack_core.schedule import Patience, Schedule
 from tabpack_core.settings import Settings
 
 _PAPER_MEMBERS = 64
-_MAX_COHORT = 32
-_MAX_COHORTS = 4
+# More members than this did not lower the test error, so the time is left to other models.
+_MAX_MEMBERS = 32
 _FINALISTS = 4
 _MAX_EPOCHS = 500
 _UNLIMITED_WORK = 200.0
@@ -33,7 +33,7 @@ _COHORT_PARAMETERS = 12_000_000
 
 @dataclass(frozen=True)
 class Plan:
-    """Cohorts train one after another; the members of one train side by side."""
+    """The members of a cohort train side by side. Short memory makes several, one after another."""
 
     cohorts: list[list[Member]]
     space: dict[str, Any]
@@ -41,8 +41,6 @@ class Plan:
     schedule: Schedule
     work_limit: float
     """Modelled core-seconds after which a fit with no time limit ends."""
-    is_open_ended: bool
-    """Whether later cohorts are skipped once one has not helped."""
     selection: str
     max_ensemble_size: int
     predict_seconds: float
@@ -87,24 +85,26 @@ def make_plan(
     space = check_space({"numeric_transform": preset.transforms, **ranges}) | dict(chosen)
     batch_size = min(settings.batch_size or preset.batch_size(job), job.n_rows)
 
-    def draw(count: int, ranges: Space = space) -> list[Member]:
-        return draw_members(ranges, count, rng)
+    def draw(count: int) -> list[Member]:
+        return draw_members(space, count, rng)
 
-    listed = settings.members or []
-    members = [replace(m, **own) for m, own in zip(draw(len(listed)), listed, strict=True)]
+    def complete(listed: Sequence[Mapping[str, Any]]) -> list[Member]:
+        return [replace(m, **own) for m, own in zip(draw(len(listed)), listed, strict=True)]
+
+    members = complete(settings.members or [])
     sample = members or draw(8)
     is_open_ended = preset.is_adaptive and not members and not settings.n_members
     size = count = len(members) or settings.n_members or _PAPER_MEMBERS
     if is_open_ended:
-        size = _count_affordable(sample, job, preset, hardware, batch_size, work)
-        count = size * (_MAX_COHORTS if limit and size == _MAX_COHORT else 1)
+        size = count = _count_affordable(sample, job, preset, hardware, batch_size, work)
 
     n_transforms = len(plan_transforms(settings))
     footprint = partial(costs.footprint, sample, job, hardware, batch_size, n_transforms)
     size, count = _fit_in_memory(footprint, size, count, hardware.memory, is_open_ended)
-    if not members and (opening := check_space(preset.opening())):
-        members = draw(min(max(2, size // 4), size), space | opening | dict(chosen))
-        members += draw(size - len(members))
+    if not members and (openers := preset.openers(job)[: min(max(2, size // 2), size)]):
+        # The other members are drawn, for tables unlike those that chose the openers.
+        free = [{name: own[name] for name in own if name not in chosen} for own in openers]
+        members = complete(free) + draw(size - len(free))
     while len(members) < count:
         members += draw(min(size, count - len(members)))
 
@@ -118,7 +118,6 @@ def make_plan(
         batch_size=batch_size,
         schedule=_make_schedule(settings, job, batch_size, finalists),
         work_limit=math.inf if is_bounded else work,
-        is_open_ended=is_open_ended,
         selection=settings.selection or preset.selection,
         max_ensemble_size=ensemble_size,
         predict_seconds=row_seconds * min(ensemble_size, 2 * count),
@@ -137,7 +136,9 @@ def _count_affordable(
     )
     trial = step * min(max(job.n_rows / batch_size, 100), 300)
     parameters = fmean(costs.count_parameters(member, job.layout) for member in sample)
-    return max(int(min(work / 6 / trial, _COHORT_PARAMETERS / parameters, _MAX_COHORT)) // 2 * 2, 2)
+    return max(
+        int(min(work / 6 / trial, _COHORT_PARAMETERS / parameters, _MAX_MEMBERS)) // 2 * 2, 2
+    )
 
 
 def _fit_in_memory(
@@ -147,12 +148,10 @@ def _fit_in_memory(
     memory: int,
     is_open_ended: bool,
 ) -> tuple[int, int]:
-    """Shrink the cohorts, and then the number of members if that is ours to choose."""
+    """Shrink the cohorts, and with them the number of members if that is ours to choose."""
     allowed = _MEMORY_SHARE * memory
     while footprint(size, count).total > allowed:
-        if is_open_ended and count > size:
-            count -= size
-        elif size > 1:
+        if size > 1:
             size = size * 3 // 4
             count = size if is_open_ended else count
         else:

@@ -1,13 +1,18 @@
 """The two presets: the paper's recipe, and the default that sizes itself to the job."""
 
+import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import Any
 
 from tabpack_core.optimizers import FIVE_STEPS, THREE_STEPS
 from tabpack_core.schedule import Patience
 from tabpack_core.table import Layout
 from tabpack_core.trainer import Recipe
+
+# Written by benchmarks/member_order.py.
+_OPENERS = json.loads(files("tabpack_core").joinpath("openers.json").read_text())
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,9 @@ class Preset(ABC):
     def space(self, job: Job, work: float, has_embeddings: bool) -> dict[str, Any]:
         """Return the members' ranges, given a budget in core-seconds at bfloat16 speed."""
 
-    def opening(self) -> dict[str, Any]:
-        """Return narrower ranges for the first members: those that learn fast on most tables."""
-        return {}
+    def openers(self, job: Job) -> list[dict[str, Any]]:
+        """Return hyperparameters for the first members, the most useful first."""
+        return []
 
     @abstractmethod
     def batch_size(self, job: Job) -> int: ...
@@ -103,15 +108,8 @@ class Auto(Preset):
             "weight_decay": (2e-3, 0.2) if job.is_regression else (0.01, 1),
         }
 
-    def opening(self) -> dict[str, Any]:
-        return {
-            "depth": (2, 3),
-            "dropout": (0, 0.1),
-            "sigma": (0.05, 0.5),
-            "muon_lr": (0.012, 0.04),
-            "adamw_lr": (6e-3, 0.025),
-            "weight_decay": (0.01, 0.1),
-        }
+    def openers(self, job: Job) -> list[dict[str, Any]]:
+        return list(_OPENERS["regression" if job.is_regression else "classification"])
 
     def batch_size(self, job: Job) -> int:
         return 128 if job.n_rows < 4000 else 256 if job.n_rows < 15_000 else 512

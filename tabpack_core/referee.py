@@ -6,8 +6,6 @@ from tabpack_core.plan import Plan
 from tabpack_core.pool import Checkpoint, Pool
 from tabpack_core.schedule import Watch
 
-# A further cohort starts only if the last one cut the ensemble's error by at least this share.
-_COHORT_GAIN = 0.002
 # Errors below this share of a constant prediction's count as solved.
 _SOLVED = 0.02
 
@@ -17,12 +15,10 @@ class Referee:
 
     def __init__(self, plan: Plan, cohort: Cohort, pool: Pool, budget: Budget, work: float) -> None:
         self._plan, self._cohort, self._pool, self._budget = plan, cohort, pool, budget
-        self._floor = _SOLVED * pool.constant_error
-        self._members = {
-            key: Watch(plan.schedule.member_patience, self._floor) for key in cohort.running
-        }
-        self._ensemble = Watch(plan.schedule.ensemble_patience, self._floor)
-        self._is_first, self._error_before = not pool.ensemble, pool.error
+        floor = _SOLVED * pool.constant_error
+        self._members = {key: Watch(plan.schedule.member_patience, floor) for key in cohort.running}
+        self._ensemble = Watch(plan.schedule.ensemble_patience, floor)
+        self._is_first = not pool.ensemble
         self._start, self._work = budget.elapsed(), work
 
     def survivors(self, checkpoints: list[Checkpoint]) -> list[int]:
@@ -33,7 +29,7 @@ class Referee:
         # A later cohort cannot help the ensemble until it has caught up, so its leader counts.
         leader = min(watch.error for watch in self._members.values())
         self._ensemble.update(step, pool.error if self._is_first else leader)
-        progress = self._progress()
+        progress = self.progress()
         if step >= schedule.max_steps or progress >= 1 or self._ensemble.has_expired(step):
             return []
         # A member whose latest state is in the blend is still of use, even if worse alone.
@@ -42,16 +38,7 @@ class Referee:
         keys = [c.key for c in ranked if c in weights or not self._members[c.key].has_expired(step)]
         return keys[: schedule.places(len(self._members), progress)]
 
-    def wants_another_cohort(self) -> bool:
-        if not self._plan.is_open_ended:
-            return self._progress() < 1
-        error = self._pool.error
-        gain = max(_COHORT_GAIN, self._ensemble.patience.tolerance)
-        has_helped = error < self._error_before - gain * max(abs(error), self._floor)
-        # With far less time than this cohort took, the next would end before it caught up.
-        return has_helped and self._progress() < 0.7
-
-    def _progress(self) -> float:
+    def progress(self) -> float:
         """Return the share that is spent of the time or work that this cohort had."""
         budget = self._budget
         if not budget.allows():

@@ -1,6 +1,10 @@
 """The training loop (section 3 of the paper)."""
 
+import traceback
 from collections.abc import Callable
+from itertools import count
+
+import torch
 
 from tabpack_core.budget import Budget
 from tabpack_core.cohort import Cohort
@@ -20,12 +24,21 @@ def train(
     on_round: Callable[[list[Checkpoint]], None],
 ) -> None:
     """Train members until they stop helping or the budget ends, keeping the ensemble up to date."""
-    n_started, work, reserve = 0, plan.work_limit, budget.reserve
-    for members in plan.cohorts:
-        cohort = start_cohort(dict(enumerate(members, start=n_started)))
+    keys = count()
+    waiting = [{next(keys): member for member in members} for members in plan.cohorts]
+    work, reserve = plan.work_limit, budget.reserve
+    while waiting:
+        cohort = start_cohort(waiting.pop(0))
         referee = Referee(plan, cohort, pool, budget, work)
         while cohort.running:
-            checkpoints = cohort.advance(plan.schedule.next_evaluation(cohort.step), pool.evaluate)
+            until = plan.schedule.next_evaluation(cohort.step)
+            try:
+                checkpoints = cohort.advance(until, pool.evaluate)
+            except torch.OutOfMemoryError as error:
+                traceback.clear_frames(error.__traceback__)  # They hold the packs.
+                # A step may be half done, so the members start again. Their checkpoints stay.
+                waiting[:0] = _halve(cohort.running, has_ensemble=bool(pool.ensemble))
+                break
             evaluated = budget.elapsed()
             if checkpoints:
                 pool.add(checkpoints)
@@ -35,9 +48,22 @@ def train(
             budget.reserve = reserve + 1.5 * (budget.elapsed() - evaluated)
             cohort.keep(referee.survivors(checkpoints))
             pool.retire(cohort.running)
-        if not referee.wants_another_cohort():
+        if referee.progress() >= 1:
             return
-        n_started, work = n_started + len(members), work - cohort.work
+        work -= cohort.work
+
+
+def _halve(members: dict[int, Member], *, has_ensemble: bool) -> list[dict[int, Member]]:
+    """Split members that ran out of device memory. A lone one is given up, if others got on."""
+    items = list(members.items())
+    if len(items) > 1:
+        return [dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])]
+    if has_ensemble:
+        return []
+    raise MemoryError(
+        "The device ran out of memory with one member. Lower batch_size, or the space's width or "
+        "d_embedding, or pass device='cpu'."
+    )
 
 
 def retrain(cohort: Cohort, wanted: list[tuple[int, int, float]]) -> list[Selected]:

@@ -44,6 +44,14 @@ def test_the_default_starts_more_members_with_more_time_or_cores():
     assert count(limit=1) < count(limit=1, hardware=replace(LAPTOP, cores=8))
 
 
+def test_the_default_opens_with_its_ordered_members_but_keeps_to_the_users_ranges():
+    openers = PRESETS["auto"].openers(Job(LAYOUT, 10_000, 2000, True))
+    (members,) = plan(n_members=8, space={"depth": 5}).cohorts
+    assert {member.depth for member in members} == {5}
+    assert [m.muon_lr for m in members[:4]] == [own["muon_lr"] for own in openers[:4]]
+    assert not {m.muon_lr for m in members[4:]} & {own["muon_lr"] for own in openers}
+
+
 @pytest.mark.parametrize("columns", [20, 200, 5000])
 def test_with_no_limit_the_cores_do_not_change_the_members(columns):
     one, eight = (plan(replace(LAPTOP, cores=n), layout=Layout(columns)).cohorts for n in (1, 8))

@@ -4,12 +4,15 @@ import os
 import random
 import subprocess
 import sys
+import weakref
 
 import numpy as np
+import pytest
 import torch
 from tables import QUICK, make_table, relative_rmse
 
 from tabpack_core import TabPackRegressor
+from tabpack_core.trainer import PackTrainer
 
 X, y = make_table()
 
@@ -78,6 +81,33 @@ def test_a_diverged_member_is_dropped_and_the_others_are_unharmed():
     scores = [m.report_.member_history.query("member == 0")["score"] for m in (healthy, diverged)]
     np.testing.assert_allclose(*scores, rtol=0.05)
     assert relative_rmse(diverged.predict(X), y) < 0.5
+
+
+def small_device(monkeypatch, room):
+    """Make steps fail as a device's do, while the live packs hold more than `room` members."""
+    live, step = weakref.WeakSet(), PackTrainer._step
+
+    def limited(trainer, rows):
+        live.add(trainer)
+        if sum(len(other.members) for other in live) > room:
+            raise torch.OutOfMemoryError
+        step(trainer, rows)
+
+    monkeypatch.setattr(PackTrainer, "_step", limited)
+
+
+def test_running_out_of_device_memory_shrinks_the_pack_and_goes_on(monkeypatch):
+    small_device(monkeypatch, room=3)
+    model = TabPackRegressor(**QUICK | {"n_members": 8, "n_jobs": 1}).fit(X, y)
+    assert model.history_["running"].max() == 2
+    assert model.report_.member_history["member"].nunique() == 8
+    assert relative_rmse(model.predict(X), y) < 0.3
+
+
+def test_a_device_without_room_for_one_member_is_named(monkeypatch):
+    small_device(monkeypatch, room=0)
+    with pytest.raises(MemoryError, match="one member"):
+        TabPackRegressor(**QUICK).fit(X, y)
 
 
 def test_the_core_runs_without_autogluon_a_compiler_or_bfloat16():
