@@ -5,8 +5,8 @@ Errors are 1 - AUC, log loss, RMSE or pinball loss on a seeded 25% of each table
 
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 from common import error, fitted, load, parser, read, record
 from sklearn.model_selection import train_test_split
 
@@ -18,7 +18,8 @@ TABLES = [
     *("california", "house", "concrete", "wine_quality"),
 ]
 REGRESSION = ["california", "house", "diamond", "protein", "concrete", "airfoil", "wine_quality"]
-MODELS = ["TABPACK", "GBM", "CAT", "TABM", "REALMLP"]
+MODELS = {"TABPACK": "TabPack", "GBM": "LightGBM", "CAT": "CatBoost", "TABM": "TabM"}
+MODELS |= {"REALMLP": "RealMLP"}
 LEVELS = [0.1, 0.5, 0.9]
 
 
@@ -35,7 +36,7 @@ def holdout(data, table, model, limit):
         if not predictor.model_names():
             return {"error": np.inf, "seconds": seconds}
         result = {"error": error(predictor, test), "seconds": seconds}
-        if model == "TABPACK":
+        if model == "TABPACK" and limit <= 5:
             name = predictor.refit_full("TabPack")["TabPack"]
             times = predictor.leaderboard().set_index("model")["fit_time"]
             result["refit_error"] = error(predictor, test, name) / result["error"]
@@ -44,7 +45,7 @@ def holdout(data, table, model, limit):
 
 
 def limits(given):
-    """Holdout fits at equal limits. TabPack's jobs also time and score `refit_full`."""
+    """Holdout fits at equal limits. TabPack's shortest also time and score `refit_full`."""
 
     path = given.out / "limits.jsonl"
 
@@ -71,8 +72,25 @@ def limits(given):
     print(errors.to_string(), "\nTables on which TabPack has the lower error:")
     print(errors.gt(errors["TABPACK"], axis=0).groupby("limit").sum().drop(columns="TABPACK"))
     print("Seconds:", rows.pivot_table("seconds", "limit", "model", ["mean", "max"]), sep="\n")
-    refits = rows.groupby("limit")[["refit_error", "refit_time"]].agg(["mean", "max"])
-    print("Refit over fit:", refits, sep="\n")
+    print("Refit over fit:", rows.filter(like="refit").describe(), sep="\n")
+    plot(errors, given.out / "error-by-time.png")
+
+
+def plot(errors, path):
+    """Draw the geometric mean of each error over the lowest that any fit had on its table."""
+    ratios = errors.div(errors.min(axis=1).groupby("table").min(), axis=0, level="table")
+    excess = 100 * np.expm1(np.log(ratios).groupby("limit").mean())
+    print("Error above the best, %:", excess.round(1), sep="\n")
+    figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
+    for key in excess.iloc[-1].sort_values(ascending=False).index:
+        axes.plot(excess[key], marker="o", label=MODELS[key], lw=3 if key == "TABPACK" else 1.3)
+    axes.set(xscale="log", xlabel="Time limit on two CPU cores, s", ylim=0)
+    axes.set(ylabel=f"Test error above the best, %\n(geometric mean of {len(TABLES)} tables)")
+    axes.set_xticks(excess.index, excess.index)
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def quantiles(given):
@@ -106,35 +124,13 @@ def portfolio(given):
     print(rows.assign(ratio=rows["error", True] / rows["error", False]).to_string())
 
 
-def honesty(given):
-    """A bag's validation error over its error on unseen rows, from 800 training rows."""
-
-    def run(table, seed):
-        rows, problem = load(given.data, table)
-        rows = rows.sample(frac=1, random_state=seed)[:5800]
-        metric = {"eval_metric": "rmse" if problem == "regression" else "log_loss"}
-        models = {"GBM": {}, "TABPACK": {"ag_args_ensemble": {"ag.max_time_limit": 8}}}
-        with fitted(rows[:800], problem, models, predictor=metric, num_bag_folds=8) as (fit, _):
-            board = fit.leaderboard(rows[800:]).set_index("model")
-            ratios = (board["score_val"] / board["score_test"]).to_dict()
-            best = board["score_test"].drop("WeightedEnsemble_L2").max()
-            return ratios | {
-                "ensemble over best": board["score_test"]["WeightedEnsemble_L2"] / best
-            }
-
-    tables = ["adult", "churn", "bank_marketing", "online_shoppers", "california", "protein"]
-    jobs = [{"table": table, "seed": seed} for table in tables for seed in range(2)]
-    rows = record(given.out / "honesty.jsonl", jobs, run).set_index(["table", "seed"])
-    print(pd.concat([rows, rows.mean().to_frame(("mean", "")).T]).round(3).to_string())
-
-
-PARTS = {part.__name__: part for part in (limits, quantiles, portfolio, honesty)}
+PARTS = {part.__name__: part for part in (limits, quantiles, portfolio)}
 
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("part", choices=PARTS)
     options.add_argument("--out", type=Path, default=Path("results"), help="finished jobs")
     options.add_argument("--limits", nargs="+", type=int, default=[5, 60, 20])
-    options.add_argument("--models", nargs="+", default=MODELS)
+    options.add_argument("--models", nargs="+", default=list(MODELS))
     given = options.parse_args()
     PARTS[given.part](given)

@@ -17,7 +17,7 @@ from common import simple_table
 
 from tabpack_ag import TabPackModel
 
-FIXED_WORK = {"settings": {"n_members": 4, "max_steps": 50}}
+FIXED_WORK = {"settings": {"n_members": 4, "max_steps": 50, "space": {"width": 128}}}
 CASES = {
     "rows": [{"rows": 10**k, "columns": 20} | FIXED_WORK for k in (4, 5, 6, 7)],
     "columns": [{"rows": 5000, "columns": 10**k} | FIXED_WORK for k in (1, 2, 3, 4)],

@@ -7,6 +7,7 @@ between machines. Set ONEDNN_MAX_CPU_ISA=AVX2 to imitate a CPU without bfloat16.
 import time
 from collections import Counter
 from contextlib import ExitStack
+from functools import partial
 from statistics import mean, median
 from timeit import repeat
 from unittest.mock import patch
@@ -27,10 +28,11 @@ def seconds(call, times=1):
     return median(repeat(call, number=1, repeat=times))
 
 
-def measure_peak():
+def matmul_rates():
+    """Return one core's GFLOP/s in each of a few large products."""
     matrix = torch.randn(2048, 2048).to(DTYPE)
     with torch_threads(1):
-        return 2 * 2048**3 / min(repeat(lambda: matrix @ matrix, number=1, repeat=20)) / 1e9
+        return [2 * 2048**3 / t / 1e9 for t in repeat(lambda: matrix @ matrix, number=1, repeat=10)]
 
 
 def member_step_seconds(split, **settings):
@@ -42,7 +44,7 @@ def member_step_seconds(split, **settings):
     return taken / model.report_.member_history.groupby("member")["step"].max().sum()
 
 
-def steps(data, peak):
+def steps(data):
     split = paper_split(data, "california")
     short = 52 if torch.bfloat16 == DTYPE else 13
     paper = {"preset": "paper", "max_steps": short}
@@ -52,17 +54,19 @@ def steps(data, peak):
         ("default step, one member", default, 1, "prototype 0.75, target 0.37"),
     ]:
         member_step_seconds(split, **settings | {"max_steps": 2})  # Kernels compile once.
-        one, two = (
-            [member_step_seconds(split, **settings, n_jobs=n, random_state=s) for s in range(3)]
-            for n in (1, 2)
-        )
-        peak = max(peak, measure_peak())  # A peak that was measured low would flatter the step.
+        one, two, rates = [], [], matmul_rates()
+        for seed in range(3):  # In turns, so that a busy host slows all three alike.
+            one.append(member_step_seconds(split, **settings, n_jobs=1, random_state=seed))
+            rates += matmul_rates()
+            two.append(member_step_seconds(split, **settings, n_jobs=2, random_state=seed))
         step = mean(one) * members
-        print(f"{name}: {step * 1e3:.3g} ms, {step * peak:.3g} GFLOP at {peak:.0f}/s ({baseline})")
+        print(f"{name}: {step * 1e3:.3g} ms ({baseline})")
+        for kind, rate in [("median", median(rates)), ("best", max(rates))]:
+            print(f"  {step * rate:.3g} GFLOP at the {kind} matmul rate, {rate:.0f}/s")
         print(f"  two cores over one: {mean(one) / mean(two):.2f} (target 1.7)", flush=True)
 
 
-def evaluation(data, peak):
+def evaluation(data):
     spent = Counter()
 
     def timed(method):
@@ -93,7 +97,7 @@ def evaluation(data, peak):
         print(f"evaluation and selection, {name}: {share:.0%} (target 15%)", flush=True)
 
 
-def fixed_cost(data, peak):
+def fixed_cost(data):
     table, _ = load(data, "credit_g")
     X, y = table.drop(columns="y"), table["y"]
     with patch.object(PackTrainer, "_step", lambda trainer, _: vars(trainer).update(step=1)):
@@ -103,18 +107,29 @@ def fixed_cost(data, peak):
             print(f"fixed cost, 1,000 rows, {members} members: {taken:.3f} s (target 0.1)")
 
 
-def prediction(data, peak):
+def prediction(data):
     for name in ("california", "adult"):
         train, _, test, problem = paper_split(data, name)
-        rows, rates, latencies = test.sample(20_000, replace=True, random_state=0), {}, {}
-        # A network's speed does not depend on how long it trained, so TabM gets one epoch.
-        for key, settings in {"TABPACK": {}, "TABM": {"n_epochs": 1}, "GBM": {}}.items():
-            limit = None if key == "TABM" else 15
-            models = {key: settings}
-            with fitted(train, problem, models, time_limit=limit) as (predictor, _):
-                predictor.persist()
-                rates[key] = len(rows) / seconds(lambda p=predictor, x=rows: p.predict(x), 3)
-                latencies[key] = seconds(lambda p=predictor, x=rows[:1]: p.predict(x), 200) * 1e3
+        rows, predictors = test.sample(20_000, replace=True, random_state=0), {}
+        with ExitStack() as stack:
+            # A network's speed does not depend on how long it trained, so TabM trains briefly.
+            for key, table, settings, limit in [
+                ("TABPACK", train, {}, 15),
+                ("GBM", train, {}, 15),
+                ("TABM", train[:2000], {"n_epochs": 1}, None),
+            ]:
+                fit = fitted(table, problem, {key: settings}, time_limit=limit)
+                predictors[key] = stack.enter_context(fit)[0]
+                predictors[key].persist()
+            rates = {
+                key: len(rows) / seconds(partial(predictors[key].predict, rows), 2)
+                for key in ("TABPACK", "TABM")
+            }
+            calls = {key: partial(predictors[key].predict, rows[:1]) for key in ("TABPACK", "GBM")}
+            turns = [
+                {key: seconds(call, 50) * 1e3 for key, call in calls.items()} for _ in range(7)
+            ]
+        latencies = {key: median(turn[key] for turn in turns) for key in calls}
         print(
             f"{name}: {rates['TABPACK']:,.0f} rows/s, TabM {rates['TABM']:,.0f} (target 10 times); "
             f"one row {latencies['TABPACK']:.2f} ms, LightGBM {latencies['GBM']:.2f} (target 1.5 "
@@ -128,7 +143,7 @@ PARTS = {part.__name__: part for part in (steps, evaluation, fixed_cost, predict
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    given, peak = options.parse_args(), measure_peak()
-    print(f"Peak of one core in {DTYPE}: {peak:.0f} GFLOP/s", flush=True)
+    given = options.parse_args()
+    print(f"Peak of one core in {DTYPE}: {max(matmul_rates()):.0f} GFLOP/s", flush=True)
     for part in given.parts:
-        PARTS[part](given.data, peak)
+        PARTS[part](given.data)
