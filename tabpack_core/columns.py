@@ -84,8 +84,10 @@ def _parse(column: pd.Series) -> np.ndarray:
 def read_numbers(source: Source, rows: np.ndarray, kind: str) -> np.ndarray:
     """Return `rows` as float64, with times in seconds and NaN for what is missing."""
     values = source.values
-    if kind == "number" and isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-        return values[rows].astype(np.float64, copy=False)
+    if kind == "number" and values.dtype.kind in "biuf":
+        if isinstance(values, np.ndarray):
+            return values[rows].astype(np.float64, copy=False)
+        return np.asarray(values[rows].to_numpy(np.float64, na_value=np.nan))
     column = source.series(rows)
     if column.isna().all():
         return np.full(len(column), np.nan)
@@ -99,10 +101,8 @@ def read_numbers(source: Source, rows: np.ndarray, kind: str) -> np.ndarray:
 
 def _convert(column: pd.Series, kind: str) -> np.ndarray:
     stored = column.dtype.kind
-    if stored not in "OU" + {"number": "biuf", "time": "M", "duration": "m"}[kind]:
+    if stored not in "OU" + {"number": "", "time": "M", "duration": "m"}[kind]:
         raise TypeError(f"its dtype is {column.dtype}")
-    if stored in "biuf":
-        return column.to_numpy(np.float64, na_value=np.nan)
     if kind == "number":
         return column.astype(object).where(column.notna(), np.nan).to_numpy(np.float64)
     if kind == "duration":

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import torch
 
 from tabpack_core.devices import Hardware
-from tabpack_core.embeddings import Periodic
 from tabpack_core.members import Member
 from tabpack_core.pack import ACCELERATOR_CHUNK
 from tabpack_core.parameters import input_blocks, member_shapes
@@ -49,10 +48,9 @@ def row_seconds(member: Member, layout: Layout, dtype: torch.dtype) -> float:
     """Return the core-seconds of one row's forward pass."""
     inputs, units = _count_inputs(member, layout), member.depth * member.width
     flops = 2 * member.width * (inputs + units - member.width + layout.n_outputs)
-    values = 0.7 * Periodic.size(member, layout) + 0.3 * (inputs + units) + 2 * layout.n_outputs
-    return flops / _FLOPS[dtype] + 1e-9 * (
-        values + 2 * (layout.n_numeric + len(layout.slot_counts))
-    )
+    blocks = sum(block.nanoseconds * size for block, size in input_blocks(member, layout).items())
+    ends = layout.n_numeric + len(layout.slot_counts) + layout.n_outputs
+    return flops / _FLOPS[dtype] + 1e-9 * (blocks + 0.3 * units + 2 * ends)
 
 
 def step_seconds(

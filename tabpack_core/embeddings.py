@@ -1,4 +1,4 @@
-"""The blocks of a member's input. A new kind is one class here and one entry in `EMBEDDINGS`.
+"""The blocks of a member's input. A new kind is a class here, listed in `EMBEDDINGS`.
 
 The first layer sees `alpha * block + beta`, with an `alpha` and a `beta` for each input. Padding
 a block appends inputs, so a member's own inputs and parameters are always the leading ones.
@@ -25,6 +25,8 @@ class Embedding(ABC):
     """One block of inputs for a whole pack. Its parameters carry a leading member dimension."""
 
     name: str
+    nanoseconds = 0.3
+    """What one input of one row costs a core, for the plan."""
 
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self.layout = layout
@@ -81,6 +83,7 @@ class Periodic(Embedding):
     """`cos(2π(w·x + b))`, for `d_embedding - 1` learned frequencies of each numeric column."""
 
     name = "periodic"
+    nanoseconds = 1.0
 
     @staticmethod
     def size(member: Member, layout: Layout) -> int:

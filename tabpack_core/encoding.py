@@ -22,12 +22,13 @@ from tabpack_core.targets import Target
 
 Column = NumericColumn | CategoricalColumn
 Arrays = dict[str, np.ndarray]
+_Numbers = tuple[NumericColumn, np.ndarray, int]
+"""A column, some of its raw values, and its place among a table's numbers."""
 
 # Quantiles are read from this many rows at most.
 _SAMPLE_ROWS = 50_000
 # Rows are encoded in chunks, and their numbers in blocks, so that temporaries stay in cache.
-_CHUNK_ROWS, _CHUNK_CELLS, _FEWEST_ROWS = 16_384, 2**21, 1024
-_BLOCK_CELLS = 2**15
+_CHUNK_ROWS, _BLOCK_CELLS = 16_384, 2**15
 _PATTERN_ROWS = 1024
 # The most of the limit that looking for pairs may take.
 _PAIRS_SHARE = 0.15
@@ -35,12 +36,10 @@ _PAIRS_SHARE = 0.15
 
 @dataclass
 class _Known:
-    """What fit has made for the training rows: codes and out-of-fold statistics."""
+    """The training rows' codes and out-of-fold statistics, by an encoder's column, then pair."""
 
     codes: dict[int, np.ndarray] = field(default_factory=dict)
     own: dict[int, np.ndarray] = field(default_factory=dict)
-    """Like `codes`, by a column's position in the frame."""
-    pairs: list[np.ndarray] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -93,46 +92,43 @@ class Encoder:
         """Write rows `into` of the table."""
         numeric = table.numeric.numpy()[:, into]
         slots, levels = table.slots.numpy()[into], table.levels.numpy()[into]
-        waiting: list[tuple[NumericColumn, np.ndarray, int]] = []
+        waiting: list[_Numbers] = []
         level_codes: dict[int, np.ndarray] = {}
-
-        def transform_waiting() -> None:
-            columns, values, places = zip(*waiting, strict=True)
-            for index, block in enumerate(transform(columns, np.array(values), self.transforms)):
-                numeric[index].T[list(places)] = block
-            waiting.clear()
-
-        for number, (column, index) in enumerate(zip(self.columns, self.positions, strict=True)):
+        for index, column in enumerate(self.columns):
             n_numeric, n_slots = column.n_numeric, column.n_slots
             if not n_numeric and not n_slots:
                 continue
-            source, (at_numeric, at_slot, at_level) = sources[index], self._places[number]
-            codes, own = known.codes.get(index), known.own.get(index)
-            end = at_numeric + n_numeric
+            source, (start, at_slot, at_level) = sources[self.positions[index]], self._places[index]
+            codes, own, end = known.codes.get(index), known.own.get(index), start + n_numeric
             if isinstance(column, NumericColumn):
                 values = read_numbers(source, rows, column.kind)
                 if n_numeric:
-                    waiting.append((column, values, at_numeric))
+                    waiting.append((column, values, start))
                 if column.statistics is not None:
                     features = column.look_up(values) if own is None else own[into]
-                    numeric[:, :, at_numeric + 1 : end] = features
+                    numeric[:, :, start + 1 : end] = features
             else:
                 values = column.codes(source, rows) if codes is None else codes[into]
                 if column.statistics is not None:
                     features = column.statistics[values] if own is None else own[into]
-                    numeric[:, :, at_numeric:end] = features
-                    levels[:, at_level] = level_codes[number] = values
+                    numeric[:, :, start:end] = features
+                    levels[:, at_level] = level_codes[index] = values
             if n_slots:
                 slots[:, at_slot] = column.slots(values)
             if len(waiting) * len(rows) >= _BLOCK_CELLS:
-                transform_waiting()
-        if waiting:
-            transform_waiting()
-        for index, pair in enumerate(self.pairs):
-            start, end = (self._places[len(self.columns) + index + side][0] for side in (0, 1))
-            features = known.pairs[index][into] if known.pairs else pair.look_up(level_codes)
-            numeric[:, :, start:end] = features
+                self._write_numbers(numeric, waiting)
+                waiting = []
+        self._write_numbers(numeric, waiting)
+        for index, pair in enumerate(self.pairs, start=len(self.columns)):
+            features = known.own[index][into] if known.own else pair.look_up(level_codes)
+            numeric[:, :, self._places[index][0] : self._places[index + 1][0]] = features
         numeric[np.isnan(numeric)] = 0
+
+    def _write_numbers(self, numeric: np.ndarray, block: list[_Numbers]) -> None:
+        if block:
+            columns, values, places = zip(*block, strict=True)
+            for index, result in enumerate(transform(columns, np.array(values), self.transforms)):
+                numeric[index].T[list(places)] = result
 
     def to_state(self) -> tuple[dict[str, Any], Arrays]:
         columns = [
@@ -192,54 +188,53 @@ def fit_encoder(
     seed = int(rng.integers(2**31))
     columns: list[Column] = []
     patterns: list[int] = []
-    known = _Known()
-    for index, source in enumerate(sources):
+    codes: dict[int, np.ndarray] = {}
+    own: dict[int, np.ndarray] = {}
+    for position, source in enumerate(sources):
         budget.check()
-        kind = find_kind(source)
-        own = None
+        kind, features = find_kind(source), None
         if kind == "category":
             most = max_one_hot(enriched=enriched)
-            category, codes = CategoricalColumn.fit(source, rows, max_one_hot=most)
+            category, codes[position] = CategoricalColumn.fit(source, rows, max_one_hot=most)
             if category.has_many_levels:
-                statistics, own = level_statistics(codes, len(category.levels) + 1, target, seed)
+                size = len(category.levels) + 1
+                statistics, features = level_statistics(codes[position], size, target, seed)
                 category = replace(category, statistics=statistics)
             columns.append(category)
-            known.codes[index] = codes
-            patterns.append(crc32(codes[:_PATTERN_ROWS].tobytes()))
+            patterns.append(crc32(codes[position][:_PATTERN_ROWS].tobytes()))
         else:
             values = read_numbers(source, rows, kind)
             number = NumericColumn.fit(
                 values, sample, kind, transforms=transforms, flag_missing=enriched, seed=seed
             )
             if enriched:
-                number, own = number.with_statistics(values, sample, target, seed)
+                number, features = number.with_statistics(values, sample, target, seed)
             columns.append(number)
             patterns.append(crc32(np.argsort(values[:_PATTERN_ROWS], kind="stable").tobytes()))
-        if own is not None:
-            known.own[index] = own
+        if features is not None:
+            own[position] = features
 
     # Ordered by their contents, the columns give the same fit whatever their order or names.
     positions = sorted(range(len(columns)), key=patterns.__getitem__)
-    many = {at: index for at, index in enumerate(positions) if enriched and _embeds(columns[index])}
-    found = fit_pairs(
-        {at: known.codes[index] for at, index in many.items()},
-        {at: known.own[index] for at, index in many.items()},
-        target,
-        seed,
-        budget.share(_PAIRS_SHARE),
+    columns = [columns[position] for position in positions]
+    known = _Known(
+        *({i: by[at] for i, at in enumerate(positions) if at in by} for by in (codes, own))
     )
-    pairs, known.pairs = [pair for pair, _ in found], [own for _, own in found]
-    encoder = Encoder([columns[index] for index in positions], positions, tuple(transforms), pairs)
+    many = {index: known.codes[index] for index, column in enumerate(columns) if _embeds(column)}
+    found = fit_pairs(many, known.own, target, seed, budget.share(_PAIRS_SHARE))
+    known.own |= {len(columns) + index: features for index, (_, features) in enumerate(found)}
+    encoder = Encoder(columns, positions, tuple(transforms), [pair for pair, _ in found])
     check_free_memory(len(rows) * encoder.layout(1).row_bytes(len(transforms)), "The encoded table")
     table = encoder._allocate(len(rows))
+    # A short table may be wide, so two workers still share it.
+    chunk = min(max(len(rows) // 2 + 1, 1000), _CHUNK_ROWS)
 
     def fill(start: int) -> None:
         budget.check()
-        into = slice(start, start + size)
+        into = slice(start, start + chunk)
         encoder._fill(table, into, sources, rows[into], known)
 
-    size = min(max(_CHUNK_CELLS // len(sources), _FEWEST_ROWS), _CHUNK_ROWS)
-    parallel(fill, range(0, len(rows), size))
+    parallel(fill, range(0, len(rows), chunk))
     return encoder, table
 
 

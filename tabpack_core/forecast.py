@@ -12,6 +12,7 @@ from tabpack_core.presets import PRESETS, Job
 from tabpack_core.settings import Settings
 from tabpack_core.statistics import MAX_LEVELS
 from tabpack_core.table import Layout
+from tabpack_core.targets import MAX_SUMMARIES
 
 _SAMPLE_ROWS = 200
 
@@ -30,17 +31,18 @@ def forecast_footprint(
     values = X.iloc[:: len(X) // _SAMPLE_ROWS + 1].loc[:, is_number].to_numpy(np.float64)
     is_two_valued = ((values == values.min(0)) | (values == values.max(0))).all(0)
     levels = [min(len(dtype.categories), MAX_LEVELS, len(X)) for dtype in X.dtypes[is_category]]
-    is_adaptive = PRESETS[settings.preset].is_adaptive
-    most = max_one_hot(enriched=is_adaptive)
+    most = max_one_hot(enriched=PRESETS[settings.preset].is_adaptive)
     many = tuple(count + 1 for count in levels if count > most)
-    n_pairs = max_pairs(len(many), len(X)) if is_adaptive else 0
     slots = [2] * is_two_valued.sum() + [1] * np.isnan(values).any(0).sum()
-    layout = Layout(
-        int((~is_two_valued).sum()) + (len(many) + n_pairs) * (1 + min(n_outputs, 3)),
-        (*slots, *(min(count, most) + 1 for count in levels)),
-        many,
-        n_outputs,
-    )
+    slots += [min(count, most) + 1 for count in levels]
     max_rows, max_held = plan_rows(settings, hardware, limit, X.shape[1], n_outputs)
-    job = Job(layout, int(min(len(X), max_rows)), int(min(n_validation, max_held)), False)
-    return make_plan(settings, job, hardware, limit, np.random.default_rng(0)).footprint
+    n_rows, n_held = int(min(len(X), max_rows)), int(min(n_validation, max_held))
+
+    def with_pairs(n_pairs: int) -> Footprint:
+        n_statistics = (len(many) + n_pairs) * (1 + min(n_outputs, MAX_SUMMARIES))
+        layout = Layout(int((~is_two_valued).sum()) + n_statistics, tuple(slots), many, n_outputs)
+        job = Job(layout, n_rows, n_held, False)
+        return make_plan(settings, job, hardware, limit, np.random.default_rng(0)).footprint
+
+    # Either can be the larger, since more inputs get smaller embeddings.
+    return max(map(with_pairs, {0, max_pairs(len(many), n_rows)}), key=sum)

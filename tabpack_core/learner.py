@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from tabpack_core.budget import Budget
 from tabpack_core.cohort import Cohort
@@ -22,7 +22,8 @@ from tabpack_core.pool import Checkpoint, Pool
 from tabpack_core.presets import PRESETS, Job
 from tabpack_core.report import Report
 from tabpack_core.settings import Settings
-from tabpack_core.targets import Task
+from tabpack_core.table import Layout, Table
+from tabpack_core.targets import Target, Task
 from tabpack_core.trainer import Course
 from tabpack_core.training import retrain, train
 from tabpack_core.validation import Validation
@@ -61,10 +62,11 @@ class Learner:
         self.recipe["kept_share"] = min(max_rows / len(rows), 1)
         rows, held = rows.at_most(max_rows, rng), held.at_most(max_held, rng)
 
-        with self._prepare(rows, plan_transforms(settings), rng) as (encoder, set_up, parallel):
+        with self._workers() as parallel:
+            encoder, table, target = self._encode(rows, plan_transforms(settings), rng, parallel)
             job = Job(encoder.layout(n_outputs), len(rows), len(held), self.task.classes is None)
             plan = make_plan(settings, job, hardware, budget.limit, rng)
-            course = set_up(plan.batch_size)
+            course = self._course(table, target, job.layout, plan.batch_size, rng)
             validation = Validation(held, encoder, course, plan, self.metric, budget)
             pool = validation.pool
             self.report = Report(pool.criterion.name, plan.space)
@@ -96,9 +98,13 @@ class Learner:
         members = {item["key"]: Member(**item["member"]) for item in recipe["selected"]}
         wanted = [(item["key"], item["step"], item["weight"]) for item in recipe["selected"]]
         transforms = sorted({member.numeric_transform for member in members.values()})
-        with self._prepare(rows, transforms, rng) as (encoder, set_up, parallel):
-            course = set_up(min(recipe["batch_size"], len(rows)))
-            selected = retrain(Cohort(members, course, 0, self.budget, parallel), wanted)
+        with self._workers() as parallel:
+            encoder, table, target = self._encode(rows, transforms, rng, parallel)
+            layout = encoder.layout(self.task.objective.n_outputs)
+            course = self._course(table, target, layout, min(recipe["batch_size"], len(rows)), rng)
+            selected = retrain(
+                members, wanted, lambda some: Cohort(some, course, 0, self.budget, parallel)
+            )
         if selected:
             self.recipe, self.report = dict(recipe), Report(space=recipe["space"])
             keys = {member: key for key, member in members.items()}
@@ -110,29 +116,45 @@ class Learner:
         return np.random.default_rng(self.settings.random_state)
 
     @contextmanager
-    def _prepare(
-        self, rows: Rows, transforms: list[str], rng: np.random.Generator
-    ) -> Iterator[tuple[Encoder, Callable[[int], Course], ParallelMap]]:
-        """Start the workers and encode the training rows. A batch size completes the course."""
-        preset, hardware = PRESETS[self.settings.preset], self.hardware
-        is_median = preset.is_adaptive and self.metric is not None and self.metric.wants_median
+    def _workers(self) -> Iterator[ParallelMap]:
+        try:
+            with worker_pool(self.hardware.cores, self.budget.cancel) as parallel:
+                yield parallel
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(
+                "The device has no room for the table and one member. Lower batch_size, or the "
+                "space's width or d_embedding, or train on the CPU."
+            ) from error
+
+    def _encode(
+        self, rows: Rows, transforms: list[str], rng: np.random.Generator, parallel: ParallelMap
+    ) -> tuple[Encoder, Table, Target]:
+        is_adaptive = PRESETS[self.settings.preset].is_adaptive
+        is_median = is_adaptive and self.metric is not None and self.metric.wants_median
         self.task = replace(self.task, is_median=is_median).scaled_to(rows.y)
         target = self.task.encode(rows.y, rows.weights)
-        with worker_pool(hardware.cores, self.budget.cancel) as parallel:
-            encoder, table = fit_encoder(
-                rows.X,
-                rows.index,
-                target,
-                transforms=transforms,
-                enriched=preset.is_adaptive,
-                rng=rng,
-                budget=self.budget,
-                parallel=parallel,
-            )
-            layout = encoder.layout(self.task.objective.n_outputs)
-            table, shuffle = table.to(hardware.device), rng.permutation(len(rows))
-            course = partial(Course, table, target, layout, shuffle)
-            yield encoder, lambda size: course(size, preset.recipe, hardware), parallel
+        encoder, table = fit_encoder(
+            rows.X,
+            rows.index,
+            target,
+            transforms=transforms,
+            enriched=is_adaptive,
+            rng=rng,
+            budget=self.budget,
+            parallel=parallel,
+        )
+        return encoder, table.to(self.hardware.device), target
+
+    def _course(
+        self,
+        table: Table,
+        target: Target,
+        layout: Layout,
+        batch_size: int,
+        rng: np.random.Generator,
+    ) -> Course:
+        shuffle, recipe = rng.permutation(len(table)), PRESETS[self.settings.preset].recipe
+        return Course(table, target, layout, shuffle, batch_size, recipe, self.hardware)
 
     def _record(self, pool: Pool, checkpoints: list[Checkpoint]) -> None:
         now, score = self.budget.elapsed(), pool.criterion.score

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from tabpack_core.statistics import find_jagged_values, level_statistics
+from tabpack_core.statistics import find_codes, find_jagged_values, level_statistics
 from tabpack_core.targets import Target
 
 # Beyond these, values only count as extreme. They keep differences and squares finite.
@@ -87,9 +87,7 @@ class NumericColumn:
         if knots is None:
             return self, None
         scaled = self._scaled(values)
-        places = knots.searchsorted(scaled).clip(max=len(knots) - 1)
-        codes = np.where(knots[places] == scaled, places + 1, 0)
-        table, own = level_statistics(codes, len(knots) + 1, target, seed)
+        table, own = level_statistics(find_codes(knots, scaled), len(knots) + 1, target, seed)
         own[np.isnan(scaled)] = 0
         return replace(self, statistics=np.vstack([knots, table[1:].T])), own
 

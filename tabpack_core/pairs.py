@@ -7,7 +7,7 @@ from itertools import combinations, takewhile
 import numpy as np
 import torch
 
-from tabpack_core.statistics import MAX_LEVELS, level_statistics
+from tabpack_core.statistics import MAX_LEVELS, find_codes, level_statistics
 from tabpack_core.targets import Target
 
 KEY_BASE = MAX_LEVELS + 1
@@ -16,12 +16,13 @@ _MAX_PAIRS = 24
 _MAX_KEYS = 2**15
 # Pairs times rows, which bounds their memory and time on a long table.
 _MAX_CELLS = 4_000_000
-_STANDARD_ERRORS = 3.5
+# Two rows of a pair count each other, so chance reaches 1.4 times as far as these errors say.
+_STANDARD_ERRORS = 5
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two columns, by their place in the encoder, and the pairs of their levels that repeat.
+    """Two columns, by their place in the encoder, and the pairs of their levels that occur.
 
     `statistics` is [1 + keys, features]. Its first row is for all other pairs of levels.
     """
@@ -34,8 +35,7 @@ class Pair:
     def look_up(self, codes: Mapping[int, np.ndarray]) -> np.ndarray:
         """Return [rows, features], from the rows' codes in each column."""
         keys = _keys(codes[self.first], codes[self.second])
-        places = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
-        return np.asarray(self.statistics[np.where(self.keys[places] == keys, places + 1, 0)])
+        return np.asarray(self.statistics[find_codes(self.keys, keys)])
 
 
 def max_pairs(n_columns: int, n_rows: int) -> int:
@@ -63,11 +63,10 @@ def fit_pairs(
     candidates = sorted(combinations(range(len(columns)), 2), key=sum)[: 2 * most]
     for i, j in takewhile(lambda _: proceed(), candidates):
         first, second = columns[i], columns[j]
-        keys, own_codes = _repeated(_keys(codes[first], codes[second]))
-        if len(keys):
-            statistics, own = level_statistics(own_codes, len(keys) + 1, target, seed)
-            if (strength := evidence.of(own)) > _STANDARD_ERRORS:
-                found.append((strength, Pair(first, second, keys, statistics), own))
+        keys, own_codes = _most_frequent(_keys(codes[first], codes[second]))
+        statistics, own = level_statistics(own_codes, len(keys) + 1, target, seed)
+        if (strength := evidence.of(own)) > _STANDARD_ERRORS:
+            found.append((strength, Pair(first, second, keys, statistics), own))
     return [(pair, own) for _, pair, own in sorted(found, key=lambda item: -item[0])[:most]]
 
 
@@ -97,11 +96,12 @@ def _keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first.astype(np.int32) * KEY_BASE + second
 
 
-def _repeated(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the sorted keys that repeat, and each row's place among them from 1, or 0."""
+def _most_frequent(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted keys to keep, and each row's place among them from 1, or 0.
+
+    Keys seen once stay. A training row learns from one other row, so a new row must too.
+    """
     distinct, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    # Code 0 pools missing and rare levels, so a pair with it is no one thing.
-    counts[(distinct < KEY_BASE) | (distinct % KEY_BASE == 0)] = 0
-    is_kept = counts > 1
+    is_kept = np.ones(len(distinct), bool)
     is_kept[np.argsort(-counts, kind="stable")[_MAX_KEYS:]] = False
     return distinct[is_kept], (is_kept.cumsum() * is_kept)[inverse]

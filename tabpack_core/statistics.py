@@ -38,6 +38,12 @@ def level_statistics(
     return table[-size:].copy(), table[cells]
 
 
+def find_codes(known: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return each value's place among the sorted `known` ones, counted from 1, or 0 for none."""
+    places = known.searchsorted(values).clip(max=len(known) - 1)
+    return np.where(known[places] == values, places + 1, 0)
+
+
 def find_jagged_values(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
     """Return a column's distinct values if they repeat and the target jumps between neighbours.
 

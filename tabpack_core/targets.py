@@ -8,7 +8,7 @@ import numpy as np
 
 from tabpack_core.objectives import Binary, Multiclass, Objective, Quantiles, Regression
 
-_MAX_SUMMARIES = 3
+MAX_SUMMARIES = 3
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Target:
         """Return a few centred [features, rows] views of the target, and the rows' weights."""
         features = self.values[None]
         if self.task.classes is not None and len(self.task.classes) > 2:
-            common = np.argsort(-np.bincount(self.values), kind="stable")[:_MAX_SUMMARIES]
+            common = np.argsort(-np.bincount(self.values), kind="stable")[:MAX_SUMMARIES]
             features = features == common[:, None]
         weights = self.row_weights
         return features - np.average(features, axis=1, weights=weights, keepdims=True), weights

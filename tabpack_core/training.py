@@ -15,12 +15,16 @@ from tabpack_core.pool import Checkpoint, Pool
 from tabpack_core.referee import Referee
 from tabpack_core.trainer import PackTrainer
 
+Members = dict[int, Member]
+Wanted = tuple[int, int, float]
+"""A member's key, a step, and the weight of that checkpoint."""
+
 
 def train(
     plan: Plan,
     pool: Pool,
     budget: Budget,
-    start_cohort: Callable[[dict[int, Member]], Cohort],
+    start_cohort: Callable[[Members], Cohort],
     on_round: Callable[[list[Checkpoint]], None],
 ) -> None:
     """Train members until they stop helping or the budget ends, keeping the ensemble up to date."""
@@ -35,9 +39,10 @@ def train(
             try:
                 checkpoints = cohort.advance(until, pool.evaluate)
             except torch.OutOfMemoryError as error:
-                traceback.clear_frames(error.__traceback__)  # They hold the packs.
                 # A step may be half done, so the members start again. Their checkpoints stay.
-                waiting[:0] = _halve(cohort.running, has_ensemble=bool(pool.ensemble))
+                waiting[:0] = _halve(
+                    cohort.running, error, is_needed=not (pool.ensemble or waiting)
+                )
                 break
             evaluated = budget.elapsed()
             if checkpoints:
@@ -53,25 +58,36 @@ def train(
         work -= cohort.work
 
 
-def _halve(members: dict[int, Member], *, has_ensemble: bool) -> list[dict[int, Member]]:
-    """Split members that ran out of device memory. A lone one is given up, if others got on."""
-    items = list(members.items())
-    if len(items) > 1:
-        return [dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])]
-    if has_ensemble:
-        return []
-    raise MemoryError(
-        "The device ran out of memory with one member. Lower batch_size, or the space's width or "
-        "d_embedding, or pass device='cpu'."
-    )
-
-
-def retrain(cohort: Cohort, wanted: list[tuple[int, int, float]]) -> list[Selected]:
-    """Train to each wanted `(member's key, step, weight)`, with no validation.
+def retrain(
+    members: Members, wanted: list[Wanted], start_cohort: Callable[[Members], Cohort]
+) -> list[Selected]:
+    """Train to each wanted step, with no validation.
 
     If time runs out, members are taken as they are, and those that never started are left out.
     """
+    waiting, results = [members], []
+    while waiting:
+        members = waiting.pop(0)
+        try:
+            results += _replay(start_cohort(members), [w for w in wanted if w[0] in members])
+        except torch.OutOfMemoryError as error:
+            waiting[:0] = _halve(members, error, is_needed=True)
+    total = sum(weight for _, weight in results)
+    return [Selected(s.member, s.step, weight / total, s.parameters) for s, weight in results]
 
+
+def _halve(members: Members, error: Exception, *, is_needed: bool) -> list[Members]:
+    """Split members that ran out of device memory. A lone one is given up, unless it is needed."""
+    traceback.clear_frames(error.__traceback__)  # They hold the packs.
+    items = list(members.items())
+    if len(items) > 1:
+        return [dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])]
+    if is_needed:
+        raise error
+    return []
+
+
+def _replay(cohort: Cohort, wanted: list[Wanted]) -> list[tuple[Selected, float]]:
     def snapshots(keys: tuple[int, ...], trainer: PackTrainer) -> list[tuple[int, Selected]]:
         return [
             (key, Selected(trainer.members[index], trainer.step, 0, trainer.snapshot(index)))
@@ -86,5 +102,4 @@ def retrain(cohort: Cohort, wanted: list[tuple[int, int, float]]) -> list[Select
             reached |= dict(cohort.advance(step, snapshots))
         if key in reached and all(p.isfinite().all() for p in reached[key].parameters.values()):
             results.append((reached[key], weight))
-    total = sum(weight for _, weight in results)
-    return [Selected(s.member, s.step, weight / total, s.parameters) for s, weight in results]
+    return results

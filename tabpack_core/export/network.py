@@ -12,13 +12,12 @@ from functools import cached_property
 import numpy as np
 
 from tabpack_core.embeddings import Embedding, Levels, Numeric, OneHot, Periodic
+from tabpack_core.encoding import Arrays
 from tabpack_core.export.encoding import Encoded
 from tabpack_core.export.graph import FLOAT, Graph, Value, find_exporter
 from tabpack_core.members import Member
 from tabpack_core.parameters import input_blocks
 from tabpack_core.table import Layout
-
-Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)

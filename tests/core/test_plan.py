@@ -52,6 +52,17 @@ def test_the_default_opens_with_its_ordered_members_but_keeps_to_the_users_range
     assert not {m.muon_lr for m in members[4:]} & {own["muon_lr"] for own in openers}
 
 
+@pytest.mark.parametrize("is_regression", [False, True])
+def test_the_openers_lie_within_the_defaults_ranges(is_regression):
+    job = Job(LAYOUT, 10_000, 2000, is_regression)
+    space = check_space(PRESETS["auto"].space(job, 10, has_embeddings=True))
+    for opener in PRESETS["auto"].openers(job):
+        for name, value in opener.items():
+            allowed = space[name]
+            is_range = isinstance(allowed, tuple)
+            assert allowed[0] <= value <= allowed[1] if is_range else value in allowed
+
+
 @pytest.mark.parametrize("columns", [20, 200, 5000])
 def test_with_no_limit_the_cores_do_not_change_the_members(columns):
     one, eight = (plan(replace(LAPTOP, cores=n), layout=Layout(columns)).cohorts for n in (1, 8))

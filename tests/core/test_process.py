@@ -12,6 +12,12 @@ import torch
 from tables import QUICK, make_table, relative_rmse
 
 from tabpack_core import TabPackRegressor
+from tabpack_core.budget import Budget
+from tabpack_core.devices import find_hardware
+from tabpack_core.inputs import Rows
+from tabpack_core.learner import Learner
+from tabpack_core.settings import Settings
+from tabpack_core.targets import Task
 from tabpack_core.trainer import PackTrainer
 
 X, y = make_table()
@@ -102,6 +108,21 @@ def test_running_out_of_device_memory_shrinks_the_pack_and_goes_on(monkeypatch):
     assert model.history_["running"].max() == 2
     assert model.report_.member_history["member"].nunique() == 8
     assert relative_rmse(model.predict(X), y) < 0.3
+
+
+def test_a_refit_also_shrinks_its_pack(monkeypatch):
+    settings, hardware = Settings.parse(QUICK), find_hardware("cpu", 1)
+    rows = Rows.check(X, y.to_numpy(), None)
+
+    def learner():
+        return Learner(settings, Task(), list(X), hardware, Budget(None))
+
+    first = learner()
+    first.fit(rows, None)
+    assert len({item["key"] for item in first.recipe["selected"]}) > 1
+    whole = learner().refit(rows, first.recipe).predict(X)
+    small_device(monkeypatch, room=1)
+    assert relative_rmse(learner().refit(rows, first.recipe).predict(X), whole) < 0.1
 
 
 def test_a_device_without_room_for_one_member_is_named(monkeypatch):

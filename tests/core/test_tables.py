@@ -147,6 +147,14 @@ def test_pairs_of_levels_carry_their_signal_and_get_statistics_only_if_they_have
     assert not fit(frame, additive).ensemble_.encoder.pairs
 
 
+def test_a_pair_seen_once_informs_a_new_row():
+    frame, target = make_pair_table(3000)
+    model = fit(frame[:2000], target[:2000])
+    pairs = pd.MultiIndex.from_frame(frame[["user", "item"]])
+    is_once = pairs[2000:].isin(pairs[:2000].drop_duplicates(keep=False))
+    assert relative_rmse(model.predict(frame[2000:][is_once]), target[2000:][is_once]) < 0.8
+
+
 def test_numbers_that_act_as_levels_carry_their_signal_and_smooth_ones_get_no_statistics():
     rng = np.random.default_rng(0)
     levels, effects = rng.integers(300, size=(2, 6000)), rng.normal(size=300)
