@@ -138,7 +138,24 @@ def prediction(data):
         )
 
 
-PARTS = {part.__name__: part for part in (steps, evaluation, fixed_cost, prediction)}
+def interfaces(data):
+    """The same small amount of training through each interface, so that their overheads show."""
+    settings = {"n_members": 4, "max_steps": 100, "space": {"width": 128}}
+    TabPackRegressor(**settings).fit(*simple_table(1000, 20))  # Kernels compile once.
+    for shape in [(1000, 20), (300_000, 20), (2000, 1000)]:
+        X, y = simple_table(*shape)
+        taken = {"estimator": seconds(partial(TabPackRegressor(**settings).fit, X, y))}
+        for name, folds in [("holdout", 0), ("8-fold bag", 8)]:
+            models = {"TABPACK": settings}
+            with fitted(X.assign(y=y), "regression", models, num_bag_folds=folds) as (fit, total):
+                taken[name] = total
+                taken[f"{name}, in TabPack"] = fit.leaderboard()["fit_time"].min()
+        print(
+            shape, "; ".join(f"{name} {value:.2f} s" for name, value in taken.items()), flush=True
+        )
+
+
+PARTS = {part.__name__: part for part in (steps, evaluation, fixed_cost, prediction, interfaces)}
 
 if __name__ == "__main__":
     options = parser(__doc__)
