@@ -15,6 +15,7 @@ TABLE_14 = {
     "diamond": 0.1307,
     "adult": 0.8693,
     "churn": 0.8623,
+    "otto": 0.8281,
 }
 
 
@@ -36,7 +37,7 @@ def run(folder, name, epochs=None, **settings):
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--tables", nargs="+", default=list(TABLE_14), choices=TABLE_14)
+    options.add_argument("--tables", nargs="+", default=list(TABLE_14)[:5], choices=TABLE_14)
     options.add_argument("--preset", default="auto")
     options.add_argument("--time-limit", type=float)
     options.add_argument("--epochs", type=int, help="stop after this many, at batch size 256")

@@ -16,6 +16,7 @@ from scores import mean_prediction
 from tables import QUICK, make_table, relative_rmse
 
 from tabpack_ag import TabPackModel, with_tabpack
+from tabpack_ag.search_space import search_space
 from tabpack_core.trainer import PackTrainer
 
 X, y = make_table()
@@ -223,7 +224,7 @@ def test_tuning_draws_from_the_shared_search_space(fit):
     predictor = fit(hyperparameters={"TABPACK": TINY}, hyperparameter_tune_kwargs=tuning)
     spaces = [load(predictor, name).params["space"] for name in predictor.model_names()[:3]]
     assert spaces[0] == {}
-    assert spaces[1] != spaces[2]
+    assert all(space and space in search_space()["space"].data for space in spaces[1:])
 
 
 @pytest.mark.parametrize("problem", ["binary", "regression"])
