@@ -26,7 +26,7 @@ QUICK |= {"adamw_lr": (6e-3, 0.025), "weight_decay": (0.01, 0.1)}
 
 
 def candidates(is_regression):
-    job, rng = presets.Job(Layout(8), 1000, 100, is_regression), np.random.default_rng(0)
+    job, rng = presets.Job(Layout(8), 10_000, 1000, is_regression), np.random.default_rng(0)
     space = check_space(presets.Auto().space(job, 10, has_embeddings=True))
     drawn = draw_members(space | check_space(QUICK), 16, rng) + draw_members(space, 48, rng)
     return [{name: rounded(getattr(member, name)) for name in ORDERED} for member in drawn]
@@ -44,7 +44,7 @@ def regrets(task):
         X, X_val, y, y_val = train_test_split(task.X, task.y, test_size=held, random_state=seed)
         model = estimator(task)(
             members=members,
-            space={"width": 128, "d_embedding": min(8, 500 // X.shape[1])},
+            space={"width": 128, "smoothing": 0, "d_embedding": min(8, 500 // X.shape[1])},
             max_steps=max(HORIZONS),
             ensemble_patience=10**6,
             n_jobs=1,

@@ -72,7 +72,9 @@ def limits(given):
     print(errors.to_string(), "\nTables on which TabPack has the lower error:")
     print(errors.gt(errors["TABPACK"], axis=0).groupby("limit").sum().drop(columns="TABPACK"))
     print("Seconds:", rows.pivot_table("seconds", "limit", "model", ["mean", "max"]), sep="\n")
-    print("Refit over fit:", rows.filter(like="refit").describe(), sep="\n")
+    print(
+        "Refit over fit:", rows.reindex(columns=["refit_error", "refit_time"]).describe(), sep="\n"
+    )
     plot(errors, given.out / "error-by-time.png")
 
 

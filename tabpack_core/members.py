@@ -77,6 +77,7 @@ class Member:
     sigma: float = _hyperparameter(0.1, Number(0, 1e4, log=True))
     d_level: int = _hyperparameter(0, Number(0, 128, step=4))
     gates: str = _hyperparameter("embedded", Choice(("embedded", "closed", "open")))
+    smoothing: float = _hyperparameter(0.0, Number(0, 0.9, half_zero=True))
     optimizer: str = _hyperparameter("muon", Choice(("muon", "adamw")))
     muon_lr: float = _hyperparameter(0.01, Number(0, math.inf, log=True))
     adamw_lr: float = _hyperparameter(0.001, Number(0, math.inf, log=True))

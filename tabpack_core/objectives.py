@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 _TINY = np.float32(1e-9)
+# Huber's loss turns linear this many standard deviations out, divided by a member's smoothing.
+_HUBER_SCALE = 0.03
 
 
 class Objective(ABC):
@@ -23,6 +25,10 @@ class Objective(ABC):
     @abstractmethod
     def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
         """Return the gradient of each row's loss by the outputs."""
+
+    @abstractmethod
+    def excess(self, gradient: Tensor, outputs: Tensor, smoothing: Tensor) -> Tensor:
+        """Return the part of each row's gradient that `smoothing` spreads over the whole batch."""
 
     @abstractmethod
     def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -47,6 +53,10 @@ class Objective(ABC):
 
 class _Classification(Objective):
     name = "log_loss"
+
+    def excess(self, gradient: Tensor, outputs: Tensor, smoothing: Tensor) -> Tensor:
+        # A share of the label. Spreading it smooths labels towards the classes' frequencies.
+        return (gradient - self.predict(outputs)).mul_(smoothing)
 
     def losses(self, evidence: np.ndarray) -> np.ndarray:
         return -np.log(evidence[..., 0, :] + _TINY)
@@ -94,6 +104,10 @@ class Regression(Objective):
     def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
         return (outputs - target[:, None]).mul_(2)
 
+    def excess(self, gradient: Tensor, outputs: Tensor, smoothing: Tensor) -> Tensor:
+        bound = 2 * _HUBER_SCALE / smoothing
+        return gradient - gradient.clamp(-bound, bound)
+
     def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.array([np.average(target, weights=weights)])
 
@@ -124,6 +138,9 @@ class Quantiles(Regression):
     def gradient(self, outputs: Tensor, target: Tensor) -> Tensor:
         levels = torch.from_numpy(self._levels).to(outputs.device)
         return (outputs > target[:, None]).to(outputs.dtype).sub_(levels).div_(self.n_outputs)
+
+    def excess(self, gradient: Tensor, outputs: Tensor, smoothing: Tensor) -> Tensor:
+        return torch.zeros_like(gradient)  # The pinball loss is linear already.
 
     def best_constant(self, target: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.quantile(target, self._levels[:, 0])

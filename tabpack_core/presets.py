@@ -13,6 +13,8 @@ from tabpack_core.trainer import Recipe
 
 # Written by benchmarks/member_order.py.
 _OPENERS = json.loads(files("tabpack_core").joinpath("openers.json").read_text())
+# On fewer rows, noise limits a member more than its capacity does.
+_FEW_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Auto(Preset):
 
     def space(self, job: Job, work: float, has_embeddings: bool) -> dict[str, Any]:
         widths = [64] if work < 1.5 else [128]
-        if work >= 20 and job.n_rows >= 3000:
+        if work >= 20 and job.n_rows >= _FEW_ROWS:
             widths = [128, 128, 256] if work < 300 else [128, 256, 384]
         # Embeddings shrink as columns grow many, so that the first layer stays affordable.
         d_embedding = min(8, (500 if work < 20 else 1000) // max(job.layout.n_numeric, 1))
@@ -103,13 +105,19 @@ class Auto(Preset):
             "sigma": (0.02, 10),
             "d_level": {"choices": [0, 4]},
             "gates": ["closed", "closed", "open"],
+            "smoothing": (0, 0.12) if job.n_rows < _FEW_ROWS else 0,
             "muon_lr": (4e-3, 0.06),
             "adamw_lr": (1.5e-3, 0.025),
             "weight_decay": (2e-3, 0.2) if job.is_regression else (0.01, 1),
         }
 
     def openers(self, job: Job) -> list[dict[str, Any]]:
-        return list(_OPENERS["regression" if job.is_regression else "classification"])
+        ordered = list(_OPENERS["regression" if job.is_regression else "classification"])
+        if job.n_rows >= _FEW_ROWS:
+            return ordered
+        # Muon learns weak directions as fast as strong ones, and on few rows those are noise.
+        twins = [own | {"optimizer": "adamw", "adamw_lr": own["adamw_lr"] / 3} for own in ordered]
+        return [*ordered[:4], *twins[:2], *ordered[4:], *twins[2:4]]
 
     def batch_size(self, job: Job) -> int:
         return 128 if job.n_rows < 4000 else 256 if job.n_rows < 15_000 else 512

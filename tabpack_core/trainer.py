@@ -81,6 +81,12 @@ class PackTrainer:
         self._masks = None
         if any(member.dropout for member in members):
             self._masks = DropoutMasks(members, course.batch_size, device, dtype)
+        self._smoothing = None
+        if any(member.smoothing for member in members):
+            shares = [member.smoothing for member in members]
+            self._smoothing = torch.tensor(shares, dtype=torch.float32, device=device)[
+                :, None, None
+            ]
         self._state = [self.weights, self._optimizer.momentum, self._optimizer.variance]
         self._state += [self.average] * bool(recipe.averaging)
 
@@ -114,20 +120,31 @@ class PackTrainer:
 
     def _step(self, rows: Tensor) -> None:
         course, pack = self._course, self.pack
-        target, row_weights = course.tensors
         self.step += 1
         tape = Tape(self._masks.at(self.step, pack.stacking.layer_sizes) if self._masks else ())
         pack.use(self.weights)
         outputs = pack.forward(course.table.batch(rows, self._offsets), rows.shape[1], tape)
-        d_outputs = course.target.task.objective.gradient(outputs, target[rows])
-        if row_weights is not None:
-            d_outputs.mul_(row_weights[rows][:, None])
-        pack.backward_(tape, d_outputs.div_(rows.shape[1]), self._optimizer.gradients)
+        pack.backward_(tape, self._gradient(outputs, rows), self._optimizer.gradients)
         self._optimizer.step_(self.step)
 
         span = course.recipe.averaging * self.step
         if span and (span <= _STEPS_PER_AVERAGE or self.step % _STEPS_PER_AVERAGE == 0):
             self.average.flat.lerp_(self.weights.flat, min(1.0, _STEPS_PER_AVERAGE / span))
+
+    def _gradient(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """Return the gradient of each member's mean loss by its outputs."""
+        objective, (target, weights) = self._course.target.task.objective, self._course.tensors
+        gradient = objective.gradient(outputs, target[rows])
+        if weights is not None:
+            weights = weights[rows][:, None]
+        if self._smoothing is not None:
+            # Spread, not dropped: the mean prediction of a skewed target must stay unbiased.
+            excess = objective.excess(gradient, outputs, self._smoothing)
+            shares = 1 if weights is None else weights / weights.mean(2, keepdim=True).add_(1e-30)
+            gradient.add_((excess * shares).mean(2, keepdim=True)).sub_(excess)
+        if weights is not None:
+            gradient.mul_(weights)
+        return gradient.div_(rows.shape[1])
 
     def predict(self, table: Table) -> np.ndarray:
         """Return [members, outputs, rows] predictions of the averaged weights."""

@@ -28,7 +28,15 @@ TASKS = {
 MIXED = [
     Member(depth=3, width=24, d_embedding=4, sigma=1.0, dropout=0.3, muon_lr=0.02, seed=1),
     Member(depth=2, width=48, d_embedding=8, d_level=2, gates="open", weight_decay=0.5, seed=2),
-    Member(depth=2, width=16, d_embedding=0, numeric_transform="robust", adamw_lr=0.01, seed=3),
+    Member(
+        depth=2,
+        width=16,
+        d_embedding=0,
+        numeric_transform="robust",
+        adamw_lr=0.01,
+        smoothing=0.1,
+        seed=3,
+    ),
     Member(depth=1, width=40, d_embedding=3, d_level=3, dropout=0.1, adamw_lr=0.004, seed=4),
 ]
 
@@ -105,15 +113,19 @@ class PlainMLP(nn.Module):
         return self.layers[-1](h)
 
 
-def plain_loss(task, outputs, y):
+def plain_loss(task, outputs, y, shares, smoothing):
     if task.quantiles:
         levels, miss = torch.tensor(task.quantiles), y[:, None] - outputs
         return torch.maximum(levels * miss, (levels - 1) * miss).mean(1)
     if task.classes is None:
-        return F.mse_loss(outputs[:, 0], y, reduction="none")
+        values, delta = outputs[:, 0], 0.03 / smoothing if smoothing else 1e9
+        beyond = F.softshrink((values - y).detach(), delta)
+        return 2 * F.huber_loss(values, y, "none", delta) + 2 * (shares @ beyond) * values
+    labels = F.one_hot(y, len(task.classes)).float()
+    labels = (1 - smoothing) * labels + smoothing * shares @ labels
     if len(task.classes) == 2:
-        return F.binary_cross_entropy_with_logits(outputs[:, 0], y.float(), reduction="none")
-    return F.cross_entropy(outputs, y, reduction="none")
+        return F.binary_cross_entropy_with_logits(outputs[:, 0], labels[:, 1], reduction="none")
+    return F.cross_entropy(outputs, labels, reduction="none")
 
 
 @torch.no_grad()
@@ -146,7 +158,9 @@ def train_alone(member, course):
         rows = batch_rows(member.seed, course.shuffle, step * BATCH, (step + 1) * BATCH)
         outputs = model(course.table, rows, dropout.at(step + 1, [1] * member.depth))
         model.zero_grad()
-        (plain_loss(course.target.task, outputs, y[rows]) * weights[rows]).mean().backward()
+        shares = weights[rows] / weights[rows].sum()
+        losses = plain_loss(course.target.task, outputs, y[rows], shares, member.smoothing)
+        (losses * weights[rows]).mean().backward()
         adamw.step()
         for index, (weight, momentum) in enumerate(zip(muon, momenta, strict=True)):
             plain_muon_(weight, momentum, member, member.width if index else padded_inputs)

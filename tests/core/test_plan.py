@@ -63,6 +63,13 @@ def test_the_openers_lie_within_the_defaults_ranges(is_regression):
             assert allowed[0] <= value <= allowed[1] if is_range else value in allowed
 
 
+def test_only_small_tables_get_smoothed_losses_and_adamw_members():
+    (small,), (large,) = (plan(rows=rows).cohorts for rows in (800, 10_000))
+    assert {member.optimizer for member in small} == {"muon", "adamw"}
+    assert 8 < sum(member.smoothing > 0 for member in small) < 24
+    assert {(member.optimizer, member.smoothing) for member in large} == {("muon", 0)}
+
+
 @pytest.mark.parametrize("columns", [20, 200, 5000])
 def test_with_no_limit_the_cores_do_not_change_the_members(columns):
     one, eight = (plan(replace(LAPTOP, cores=n), layout=Layout(columns)).cohorts for n in (1, 8))

@@ -221,6 +221,13 @@ def test_a_metric_that_refuses_some_candidates_still_selects():
     assert relative_rmse(model.predict(X), counts) < 0.8
 
 
+def test_a_smoothed_loss_keeps_the_mean_of_a_target_that_is_mostly_zero():
+    rng = np.random.default_rng(0)
+    frame, claims = rng.normal(size=(2000, 3)), 100.0 * (rng.random(2000) < 0.1)
+    model = TabPackRegressor(**QUICK | {"space": {"width": 32, "smoothing": 0.12}})
+    assert model.fit(frame, claims).predict(frame).mean() == pytest.approx(claims.mean(), rel=0.2)
+
+
 def test_a_constant_target_is_predicted_exactly():
     assert (fit(X, np.full(400, 0.1)).predict(X_new) == 0.1).all()
     assert (TabPackClassifier(**QUICK).fit(X, ["a"] * 400).predict(X_new) == "a").all()
