@@ -70,7 +70,7 @@ def run(task, limit):
 
 if __name__ == "__main__":
     options = arena_parser(__doc__)
-    options.add_argument("--time-limit", type=float, default=4)
+    options.add_argument("--time-limit", type=float, default=3)
     given = options.parse_args()
     jobs = [delayed(run)(task, given.time_limit) for task in tune_tasks(given.arena)]
     errors = pd.DataFrame(Parallel(n_jobs=-1)(jobs))
