@@ -1,7 +1,10 @@
 """What a fit owes to the process around it."""
 
+import contextlib
 import os
 import random
+import re
+import select
 import subprocess
 import sys
 import weakref
@@ -143,3 +146,16 @@ assert not any(name.startswith("autogluon") for name in sys.modules)
 """
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "PATH": ""}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def test_the_bar_is_drawn_on_a_terminal():
+    termios = pytest.importorskip("termios")
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    with os.fdopen(terminal, "w") as stream, contextlib.redirect_stderr(stream):
+        TabPackRegressor(**QUICK, time_limit=60, verbose=1).fit(X, y)
+        drawn = b""
+        while select.select([screen], [], [], 0.2)[0]:
+            drawn += os.read(screen, 2**16)
+    os.close(screen)
+    assert re.search(r"/60 s, step 80, \d running, \d+ selected, rmse 0\.\d+", drawn.decode())
