@@ -30,7 +30,8 @@ class Referee:
         leader = min(watch.error for watch in self._members.values())
         self._ensemble.update(step, pool.error if self._is_first else leader)
         progress = self.progress()
-        if step >= schedule.max_steps or progress >= 1 or self._ensemble.has_expired(step):
+        is_over = self._ensemble.has_expired(step) or self._ensemble.is_settled(pool.error)
+        if step >= schedule.max_steps or progress >= 1 or is_over:
             return []
         # A member whose latest state is in the blend is still of use, even if worse alone.
         weights = pool.ensemble if pool.rule == "blend" else {}

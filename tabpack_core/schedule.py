@@ -27,6 +27,10 @@ class Watch:
         if error < self.error - self.patience.tolerance * max(abs(error), self.floor):
             self.step, self.error = step, error
 
+    def is_settled(self, error: float) -> bool:
+        """Whether even a fall to zero would be too small a gain to count."""
+        return 0 <= error < self.patience.tolerance * self.floor
+
     def has_expired(self, step: int) -> bool:
         return step > self.step * (1 + self.patience.share) + self.patience.steps
 

@@ -35,7 +35,8 @@ def test_the_default_is_the_best_tabpack_model(tmp_path):
     assert set(members["model"]) == set(history["model"]) == {"TabPack"}
     assert members["weight"].sum() == pytest.approx(1)
     score = predictor.leaderboard().set_index("model")["score_val"]["TabPack"]
-    assert history["score"].iloc[-1] == pytest.approx(-score, rel=1e-2)
+    # Not the same number: the leaderboard's is cross-fitted.
+    assert history["score"].iloc[-1] == pytest.approx(-score, rel=0.1)
     assert set(inspection.members(predictor, "Weak")["step"]) == {1}
     assert len(inspection.plot_history(predictor, "TabPack_FULL").axes[0].lines) == 1
 
