@@ -136,9 +136,8 @@ def _count_affordable(
     )
     trial = step * min(max(job.n_rows / batch_size, 100), 300)
     parameters = fmean(costs.count_parameters(member, job.layout) for member in sample)
-    return max(
-        int(min(work / 6 / trial, _COHORT_PARAMETERS / parameters, _MAX_MEMBERS)) // 2 * 2, 2
-    )
+    count = int(min(work / 6 / trial, _COHORT_PARAMETERS / parameters, _MAX_MEMBERS))
+    return max(count // 2 * 2, 2)
 
 
 def _fit_in_memory(

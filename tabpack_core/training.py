@@ -40,9 +40,8 @@ def train(
                 checkpoints = cohort.advance(until, pool.evaluate)
             except torch.OutOfMemoryError as error:
                 # A step may be half done, so the members start again. Their checkpoints stay.
-                waiting[:0] = _halve(
-                    cohort.running, error, is_needed=not (pool.ensemble or waiting)
-                )
+                is_needed = not (pool.ensemble or waiting)
+                waiting[:0] = _halve(cohort.running, error, is_needed=is_needed)
                 break
             evaluated = budget.elapsed()
             if checkpoints:
