@@ -83,8 +83,8 @@ class PackTrainer:
             self._masks = DropoutMasks(members, course.batch_size, device, dtype)
         self._smoothing = None
         if any(member.smoothing for member in members):
-            values = [[[member.smoothing]] for member in members]
-            self._smoothing = torch.tensor(values, dtype=torch.float32, device=device)
+            smoothing = [[[member.smoothing]] for member in members]
+            self._smoothing = torch.tensor(smoothing, dtype=torch.float32, device=device)
         self._state = [self.weights, self._optimizer.momentum, self._optimizer.variance]
         self._state += [self.average] * bool(recipe.averaging)
 
