@@ -13,12 +13,12 @@ from common import arena_parser, estimator, tune_tasks
 from joblib import Parallel, delayed
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import train_test_split
+from tabpack_core.encoding import fit_encoder
+from tabpack_core.schedule import Schedule
 
 from tabpack_core import learner
-from tabpack_core.encoding import fit_encoder
-from tabpack_core.optimizers import FIVE_STEPS
-from tabpack_core.presets import Auto, Paper
-from tabpack_core.schedule import Schedule
+from tabpack_core.nn.optimizers import FIVE_STEPS
+from tabpack_core.planning.presets import Auto, Paper
 
 PAPER = Paper().space(None, 0, has_embeddings=True)
 SIZES = {name: PAPER[name] for name in ("width", "d_embedding")}

@@ -13,8 +13,8 @@ from joblib import Parallel, delayed
 from sklearn.model_selection import train_test_split
 
 from tabpack_core import presets
-from tabpack_core.members import check_space, draw_members
-from tabpack_core.table import Layout
+from tabpack_core.base.members import check_space, draw_members
+from tabpack_core.base.table import Layout
 
 HORIZONS = (200, 600)
 N_OPENERS = 8
@@ -26,7 +26,7 @@ QUICK |= {"adamw_lr": (6e-3, 0.025), "weight_decay": (0.01, 0.1)}
 
 
 def candidates(is_regression):
-    job, rng = presets.Job(Layout(8), 10_000, 1000, is_regression), np.random.default_rng(0)
+    job, rng = presets.Problem(Layout(8), 10_000, 1000, is_regression), np.random.default_rng(0)
     space = check_space(presets.Auto().space(job, 10, has_embeddings=True))
     drawn = draw_members(space | check_space(QUICK), 16, rng) + draw_members(space, 48, rng)
     return [{name: rounded(getattr(member, name)) for name in ORDERED} for member in drawn]

@@ -45,7 +45,7 @@ def measure(call):
 
 
 def run(rows, columns, classes=None, levels=None, limit=None, settings=None):
-    import tabpack_core  # noqa: F401  Importing torch is not part of a fit.
+    import tabpack_core.fitting.fit  # noqa: F401  Importing torch is not part of a fit.
 
     X, y = simple_table(rows, columns)
     if levels:

@@ -14,12 +14,12 @@ from unittest.mock import patch
 
 import torch
 from common import fitted, load, paper_split, parser, simple_table
+from tabpack_core.pool import Pool
+from tabpack_core.validation import Validation
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
-from tabpack_core.devices import find_hardware, torch_threads
-from tabpack_core.pool import Pool
-from tabpack_core.trainer import PackTrainer
-from tabpack_core.validation import Validation
+from tabpack_core.nn.devices import find_hardware, torch_threads
+from tabpack_core.nn.trainer import PackTrainer
 
 DTYPE = find_hardware("cpu", 1).dtype
 

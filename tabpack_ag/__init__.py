@@ -4,8 +4,9 @@ from autogluon.tabular.registry import ag_model_registry
 
 from tabpack_ag.model import TabPackModel
 from tabpack_ag.portfolio import with_tabpack
+from tabpack_core import __version__
 
 if not ag_model_registry.exists(TabPackModel):
     ag_model_registry.add(TabPackModel)
 
-__all__ = ["TabPackModel", "with_tabpack"]
+__all__ = ["TabPackModel", "__version__", "with_tabpack"]

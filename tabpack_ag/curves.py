@@ -1,11 +1,11 @@
 """Learning curves in AutoGluon's format."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from autogluon.core.metrics import get_metric
+from autogluon.core.models import AbstractModel
 
-if TYPE_CHECKING:
-    from tabpack_ag.model import TabPackModel
+from tabpack_ag.convert import score_output
 
 CURVE_PARAMETERS = {"generate_curves", "curve_metrics", "use_error_for_curve_metrics"}
 
@@ -13,7 +13,7 @@ CURVE_PARAMETERS = {"generate_curves", "curve_metrics", "use_error_for_curve_met
 class LearningCurves:
     """Scores the ensemble on each given `(X, y)` set after every round, if the user asked."""
 
-    def __init__(self, model: "TabPackModel", sets: dict[str, tuple[Any, Any]]) -> None:
+    def __init__(self, model: AbstractModel, sets: dict[str, tuple[Any, Any]]) -> None:
         options = model._get_ag_params()
         self._model = model
         self._as_error = options.get("use_error_for_curve_metrics", False)
@@ -34,7 +34,7 @@ class LearningCurves:
         for name, (X, y) in self._sets.items():
             predictions = ensemble.predict(X, n_jobs=self._model.fit_num_cpus)
             for scorer in self._scorers:
-                score = self._model.score_output(scorer, y, predictions)
+                score = score_output(self._model, scorer, y, predictions)
                 value = scorer.convert_score_to_error(score) if self._as_error else score
                 self._curves[name][scorer.name].append(value)
 

@@ -12,11 +12,10 @@ from autogluon.core.models import BaggedEnsembleModel
 from autogluon.tabular import TabularPredictor
 
 from tabpack_ag.model import TabPackModel
+from tabpack_core.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from tabpack_core.report import Report
 
 __all__ = ["history", "members", "plot_history", "plot_ranges"]
 
@@ -47,7 +46,7 @@ def plot_ranges(predictor: TabularPredictor, model: str | None = None) -> "Figur
     return plots.plot_ranges(_find_reports(predictor, model)[1])
 
 
-def _find_reports(predictor: TabularPredictor, name: str | None) -> tuple[str, list["Report"]]:
+def _find_reports(predictor: TabularPredictor, name: str | None) -> tuple[str, list[Report]]:
     """Return the model's name, and one report for each fold."""
     if not isinstance(predictor, TabularPredictor):
         raise TypeError(f"Expected a TabularPredictor, got {type(predictor).__name__}.")
@@ -77,7 +76,7 @@ def _find_reports(predictor: TabularPredictor, name: str | None) -> tuple[str, l
     return name, reports
 
 
-def _load_reports(predictor: TabularPredictor, name: str) -> list["Report"]:
+def _load_reports(predictor: TabularPredictor, name: str) -> list[Report]:
     model = predictor._trainer.load_model(name)
     if isinstance(model, BaggedEnsembleModel):
         return [model.load_child(child).report for child in model.models]

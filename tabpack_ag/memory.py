@@ -1,18 +1,16 @@
 """AutoGluon's memory estimates, from the plan that the fit will follow."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
-from autogluon.core.constants import MULTICLASS
 from autogluon.core.utils.exceptions import NotEnoughMemoryError
 
-if TYPE_CHECKING:
-    from tabpack_ag.model import TabPackModel
-    from tabpack_core.costs import Footprint
+from tabpack_ag.convert import make_task, read_settings
+from tabpack_core.planning.costs import Footprint
+from tabpack_core.planning.forecast import forecast_footprint
 
 
 def estimate_footprint(
-    model_class: "type[TabPackModel]",
     device: str,
     *,
     X: pd.DataFrame,
@@ -24,15 +22,15 @@ def estimate_footprint(
     num_cpus: int | str | None = None,
     memory: int | None = None,
     **_: Any,
-) -> "Footprint":
-    from tabpack_core.devices import find_hardware
-    from tabpack_core.forecast import forecast_footprint
+) -> Footprint:
+    from tabpack_core.nn.devices import find_hardware
 
-    settings = model_class.check_hyperparameters(hyperparameters or {})
+    settings, task = read_settings(hyperparameters or {}), make_task(problem_type, num_classes)
     hardware = find_hardware(device, num_cpus if isinstance(num_cpus, int) else None, memory)
-    n_outputs = (num_classes or 1) if problem_type == MULTICLASS else 1
+    if (usable := X.select_dtypes(["number", "bool", "category"])).empty:
+        return Footprint(0, 0)
     n_validation = len(X) // 8 + 1 if X_val is None else len(X_val)
     try:
-        return forecast_footprint(X, n_validation, n_outputs, settings, hardware, time_limit)
+        return forecast_footprint(usable, n_validation, task, settings, hardware, time_limit)
     except MemoryError as error:
         raise NotEnoughMemoryError(str(error)) from error

@@ -1,8 +1,8 @@
-"""The AutoGluon model: a thin adapter. `tabpack_core`, and so torch, loads on first use."""
+"""The AutoGluon model: a thin adapter. torch loads at the first fit."""
 
 import logging
-import time
-from typing import TYPE_CHECKING, Any, ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,26 +14,22 @@ from autogluon.core.utils.exceptions import NotEnoughMemoryError, TimeLimitExcee
 from autogluon.tabular.models.abstract.abstract_torch_model import AbstractTorchModel
 
 from tabpack_ag.compiler import OnnxCompiler
+from tabpack_ag.convert import RECIPE, make_task, read_settings, score_output, unify
 from tabpack_ag.curves import CURVE_PARAMETERS, LearningCurves
 from tabpack_ag.memory import estimate_footprint
 from tabpack_ag.search_space import search_space
-
-if TYPE_CHECKING:
-    from tabpack_core.criteria import Metric
-    from tabpack_core.report import Report
-    from tabpack_core.settings import Settings
+from tabpack_core.base.deadline import Deadline
+from tabpack_core.base.targets import Task
+from tabpack_core.data.inputs import as_frame
+from tabpack_core.data.rows import Rows
+from tabpack_core.fitting.progress import describe
+from tabpack_core.fitting.result import FitResult
+from tabpack_core.report import Report
+from tabpack_core.selection.metrics import Metric
 
 # AutoGluon sets the level of its own loggers from `verbosity`.
 logger = logging.getLogger("autogluon.tabpack")
 
-_RECIPE = "refit_recipe"
-_SUPPLIED = {
-    "time_limit": "time_limit",
-    "n_jobs": "num_cpus",
-    "device": "num_gpus",
-    "verbose": "verbosity",
-    "quantiles": "quantile_levels",
-}
 _LOSSES = {"log_loss", "root_mean_squared_error", "mean_squared_error", "r2", "pinball_loss"}
 
 
@@ -59,23 +55,10 @@ class TabPackModel(AbstractTorchModel):
         "vary_seed_across_folds": True,
     }
 
-    report: "Report | None" = None
-    _honest: tuple[pd.Index, np.ndarray, np.ndarray] | None = None
+    report: Report | None = None
+    _cross_fitted: tuple[pd.Index, np.ndarray, np.ndarray] | None = None
 
-    @classmethod
-    def check_hyperparameters(cls, hyperparameters: dict[str, Any]) -> "Settings":
-        """Return the core's settings, or raise a `ValueError` that names the bad hyperparameter."""
-        from tabpack_core.settings import Settings
-
-        for name in hyperparameters.keys() & _SUPPLIED:
-            raise ValueError(f"AutoGluon supplies {name!r}: use its own {_SUPPLIED[name]} instead.")
-        return Settings.parse(
-            {
-                name: value
-                for name, value in hyperparameters.items()
-                if name not in (_RECIPE, "metric") and not name.startswith(("ag.", "ag_args"))
-            }
-        )
+    check_hyperparameters = staticmethod(read_settings)
 
     def _fit(
         self,
@@ -90,24 +73,16 @@ class TabPackModel(AbstractTorchModel):
         sample_weight_val: np.ndarray | None = None,
         **kwargs: Any,
     ) -> None:
-        start = time.monotonic()
-        from tabpack_core.budget import Budget
-        from tabpack_core.devices import find_hardware
-        from tabpack_core.inputs import Rows, as_frame
-        from tabpack_core.learner import Learner
-        from tabpack_core.progress import describe
-        from tabpack_core.targets import Task
+        deadline = Deadline(time_limit)
+        from tabpack_core.fitting.fit import Learner
+        from tabpack_core.nn.devices import find_hardware
 
-        budget = Budget(None if time_limit is None else time_limit - (time.monotonic() - start))
         hyperparameters = self._get_model_params()
-        settings = self.check_hyperparameters(hyperparameters)
+        settings = read_settings(hyperparameters)
         device = self._resolve_fit_device(num_gpus)
         hardware = find_hardware(device, num_cpus, self._memory_allowance())
-        is_classification = self.problem_type in (BINARY, MULTICLASS)
-        task = Task(classes=list(range(self.num_classes)) if is_classification else None)
-        if self.problem_type == QUANTILE:
-            task = Task(quantiles=list(map(float, self.quantile_levels)))
-        dtype = np.int64 if is_classification else np.float64
+        task = make_task(self.problem_type, self.num_classes, self.quantile_levels)
+        dtype = np.float64 if task.classes is None else np.int64
         frame, names = as_frame(self.preprocess(X, y=y))
         rows = Rows.check(frame, np.asarray(y, dtype), sample_weight)
         validation = None
@@ -117,25 +92,25 @@ class TabPackModel(AbstractTorchModel):
         sets = {"train": (X, y), "val": (X_val, y_val)}
         curves = LearningCurves(self, sets | {"test": (kwargs.get("X_test"), kwargs.get("y_test"))})
 
-        def on_round(learner: Learner) -> None:
-            logger.log(15, f"\t{budget.elapsed():.1f} s: {describe(learner.report)}")
-            curves.add(learner.ensemble)
+        def on_round(result: FitResult) -> None:
+            logger.log(15, f"\t{deadline.elapsed():.1f} s: {describe(result.report)}")
+            curves.add(result.ensemble)
 
-        metric = self._selection_metric(hyperparameters.get("metric"))
-        learner = Learner(settings, task, names, hardware, budget, metric, on_round, True)
+        metric = self._selection_metric(hyperparameters.get("metric"), task)
+        learner = Learner(settings, task, names, hardware, deadline, metric, on_round)
         try:
-            if X_val is None and _RECIPE in hyperparameters:
-                self.model = learner.refit(rows, hyperparameters[_RECIPE])
+            if X_val is None and RECIPE in hyperparameters:
+                result = learner.refit(rows, hyperparameters[RECIPE])
             else:
-                self.model = learner.fit(rows, validation)
+                result = learner.fit(rows, validation, len(validation.X) if validation else 0)
         except TimeoutError as error:
             raise TimeLimitExceeded(str(error)) from error
         except MemoryError as error:
             raise NotEnoughMemoryError(str(error)) from error
-        self.report = learner.report
-        self.params_trained[_RECIPE] = learner.recipe
-        if learner.honest is not None and X_val is not None and validation is not None:
-            self._honest = (X_val.index, *learner.honest)
+        self.model, self.report = result.ensemble, result.report
+        self.params_trained[RECIPE] = result.recipe
+        if result.cross_fitted is not None and X_val is not None and validation is not None:
+            self._cross_fitted = (X_val.index, *result.cross_fitted)
         curves.save()
 
     def predict_proba(
@@ -145,54 +120,42 @@ class TabPackModel(AbstractTorchModel):
         cross-fitted predictions, or TabPack would be scored on rows that chose its members.
         """
         predictions = super().predict_proba(X, record_time=record_time, **kwargs)
-        if record_time and self._honest is not None:
-            (index, rows, honest), self._honest = self._honest, None
+        if record_time and self._cross_fitted is not None:
+            (index, rows, cross_fitted), self._cross_fitted = self._cross_fitted, None
             if X.index.equals(index):
-                predictions[rows] = self._unify(honest)
+                predictions[rows] = unify(self, cross_fitted)
         return np.asarray(predictions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_honest": None}
+        return vars(self) | {"_cross_fitted": None}
 
     def _estimate_memory_usage(self, X: pd.DataFrame, **kwargs: Any) -> int:
         return int(super()._estimate_memory_usage(X, memory=self._memory_allowance(), **kwargs))
 
     @classmethod
     def _estimate_memory_usage_static(cls, **kwargs: Any) -> int:
-        return estimate_footprint(cls, "cpu", **kwargs).total
+        return estimate_footprint("cpu", **kwargs).total
 
     @classmethod
     def _estimate_gpu_memory_usage_static(cls, **kwargs: Any) -> int:
-        return estimate_footprint(cls, "auto", **kwargs).device
+        return estimate_footprint("auto", **kwargs).device
 
     def _memory_allowance(self) -> int | None:
         """Return the bytes that AutoGluon lets this model use. The plan shrinks to fit them."""
         ratio = self.params_aux.get("max_memory_usage_ratio")
         return None if ratio is None else int(ratio * ResourceManager.get_available_virtual_mem())
 
-    def _selection_metric(self, chosen: str | Scorer | None) -> "Metric | None":
-        from tabpack_core.criteria import Metric
-
+    def _selection_metric(self, chosen: str | Scorer | None, task: Task) -> Metric | None:
         if isinstance(chosen, str):
             chosen = chosen.removeprefix("neg_")
         scorer = get_metric(chosen or self.stopping_metric, self.problem_type, "metric")
         if scorer.name in _LOSSES:
             return None
-        return Metric(scorer.name, lambda y, p, weights: self.score_output(scorer, y, p, weights))
-
-    def score_output(
-        self, scorer: Scorer, y: Any, predictions: np.ndarray, weights: np.ndarray | None = None
-    ) -> float:
-        """Score what the core's ensemble returns."""
-        unified = self._unify(predictions)
-        return float(self.score_with_y_pred_proba(y, unified, metric=scorer, sample_weight=weights))
-
-    def _unify(self, predictions: np.ndarray) -> np.ndarray:
-        return predictions[:, 1] if self.problem_type == BINARY else predictions
+        return Metric.probe(scorer.name, partial(score_output, self, scorer), task)
 
     def _predict_proba(self, X: pd.DataFrame, **kwargs: Any) -> np.ndarray:
         n_jobs = kwargs.get("num_cpus") or self.fit_num_cpus
-        return self._unify(self.model.predict(self.preprocess(X, **kwargs), n_jobs=n_jobs))
+        return unify(self, self.model.predict(self.preprocess(X, **kwargs), n_jobs=n_jobs))
 
     def get_info(self, include_feature_metadata: bool = True) -> dict[str, Any]:
         info = super().get_info(include_feature_metadata=include_feature_metadata)

@@ -1,50 +1,46 @@
-"""The fitted result: the selected members' weights, on the CPU, and how to predict with them."""
+"""The fitted result: the selected members' weights, and how to predict with them in NumPy."""
 
-import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from tabpack_core.columns import split_columns
-from tabpack_core.devices import count_cores, torch_threads, worker_pool
-from tabpack_core.encoding import Encoder
-from tabpack_core.inputs import align_columns
-from tabpack_core.members import Member
-from tabpack_core.pack import Pack
-from tabpack_core.parameters import Parameters
-from tabpack_core.partition import pack_kind
-from tabpack_core.selection import mix
-from tabpack_core.targets import Task
+from tabpack_core import archive
+from tabpack_core.base.network import Network, Selected
+from tabpack_core.base.resources import count_cores
+from tabpack_core.base.table import Arrays
+from tabpack_core.base.targets import Task
+from tabpack_core.base.threads import serial_blas, worker_pool
+from tabpack_core.data.encoder import Encoder
+from tabpack_core.data.inputs import align_columns
+from tabpack_core.data.reader import Raw, Reader
 
-FORMAT_VERSION = 2
-_CPU = torch.device("cpu")
-_CHUNK_ROWS = 8192
-_CHUNK_CELLS = 2**23
+# Rows are read in large chunks, and predicted in pieces whose activations stay near the core.
+_CHUNK_ROWS, _CHUNK_CELLS, _PIECE_VALUES = 8192, 2**22, 2**17
 _ROWS_PER_THREAD = 256
-
-
-@dataclass(frozen=True)
-class Selected:
-    """A member's float32 parameters after `step` steps, and its weight in the ensemble."""
-
-    member: Member
-    step: int
-    weight: float
-    parameters: dict[str, Tensor]
 
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """Predicts from raw rows. `names` are the training columns, or `None` for an array."""
+    """The part of a fitted model that predicts from raw rows. It needs no torch.
+
+    Get one from an estimator's `ensemble_`, or from `Ensemble.load`.
+
+    Attributes
+    ----------
+    names : list of str or None
+        The training columns, or `None` for an array.
+    encoder : Encoder
+        How the columns become the members' inputs.
+    task : Task
+        What is predicted. `task.classes` and `task.quantiles` name the columns of a prediction.
+    selected : sequence of Selected
+        The checkpoints, each with its `member`, `step`, `weight` and `parameters`.
+    """
 
     names: list[str] | None
     encoder: Encoder
@@ -52,101 +48,118 @@ class Ensemble:
     selected: Sequence[Selected]
 
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
-        """Return [rows, classes] probabilities, [rows, quantiles] quantiles or [rows] values."""
-        frame = align_columns(X, self.names, len(self.encoder.columns))
-        sources, packs, objective = split_columns(frame), self.packs, self.task.objective
+        """Predict probabilities, quantiles or values.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+        n_jobs : int, optional
+            The cores to use. The default is all of them.
+
+        Returns
+        -------
+        ndarray
+            Of shape [rows, classes], [rows, quantiles] or [rows].
+        """
+        columns = self.encoder.columns
+        frame = align_columns(X, self.names, len(columns))
+        reader, n, piece = Reader(columns, frame), len(frame), self._piece_rows
 
         def predict_rows(start: int, stop: int) -> np.ndarray:
-            table = self.encoder.encode(sources, np.arange(start, stop))
-            total = np.zeros((objective.n_outputs, len(table)))
-            for pack, weights in packs:
-                for rows, outputs in pack.outputs(table):
-                    total[:, rows] += mix(weights, objective.predict(outputs).numpy())
-            return self.task.decode(total)
+            numbers, codes = reader.read(np.arange(start, stop))
+            pieces = [slice(at, at + piece) for at in range(0, stop - start or 1, piece)]
+            return np.concatenate(
+                [self.predict_raw(Raw(numbers[:, p], codes[:, p])) for p in pieces]
+            )
 
-        n = len(frame)
         if n <= _ROWS_PER_THREAD:
-            with torch_threads(1), torch.inference_mode():
+            with serial_blas:
                 return predict_rows(0, n)
-        cores = count_cores(n_jobs)
-        size = min(_CHUNK_ROWS, _CHUNK_CELLS // max(len(sources), objective.n_outputs))
+        cores, size = count_cores(n_jobs), min(_CHUNK_ROWS, _CHUNK_CELLS // len(columns))
         size = max(math.ceil(n / cores / math.ceil(n / cores / size)), _ROWS_PER_THREAD)
         with worker_pool(cores) as parallel:
             chunks = parallel(lambda at: predict_rows(at, min(at + size, n)), range(0, n, size))
         return np.concatenate(chunks)
 
+    def predict_raw(self, raw: Raw) -> np.ndarray:
+        """Predict from columns that have been read. The ONNX graph is a trace of this.
+
+        Parameters
+        ----------
+        raw : Raw
+            The numbers and level codes of some rows.
+
+        Returns
+        -------
+        ndarray
+            As `predict`.
+        """
+        transforms = sorted({item.member.numeric_transform for item in self.selected})
+        inputs, link = self.encoder.encode(raw, transforms), self.task.loss.predict
+        shared: Arrays = {}
+        first, *others = (link(net(inputs, shared)) * weight for net, weight in self._networks)
+        return self.task.decode(sum(others, first))
+
     @cached_property
-    def packs(self) -> list[tuple[Pack, np.ndarray]]:
-        """Packs that are ready to predict, each with its members' weights in the ensemble."""
-        layout = self.encoder.layout(self.task.objective.n_outputs)
+    def _networks(self) -> list[tuple[Network, np.float32]]:
+        layout = self.encoder.layout(self.task.loss.n_outputs)
+        return [
+            (Network(s.member, s.parameters, layout), np.float32(s.weight)) for s in self.selected
+        ]
 
-        def kind(item: Selected) -> tuple[Any, ...]:
-            return pack_kind(item.member, layout, padded=False)
-
-        packs = []
-        ordered = sorted(self.selected, key=lambda item: (kind(item), -item.member.depth))
-        for items in (list(group) for _, group in groupby(ordered, key=kind)):
-            # Float32, so that a row's prediction does not depend on the rows around it.
-            pack = Pack([item.member for item in items], layout, _CPU, torch.float32)
-            parameters = Parameters(pack.stacking, _CPU)
-            for index, item in enumerate(items):
-                parameters.load_(index, item.parameters)
-            pack.use(parameters)
-            packs.append((pack, np.array([item.weight for item in items], np.float32)))
-        return packs
+    @cached_property
+    def _piece_rows(self) -> int:
+        sizes = [max(value.shape) for item in self.selected for value in item.parameters.values()]
+        return max(_PIECE_VALUES // min(max(sizes), 1024), 1)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one NumPy archive, with a JSON header and no pickle."""
-        header, arrays = self._to_state()
-        with Path(path).open("wb") as file:
-            np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)  # type: ignore[arg-type]
+        """Write one NumPy archive, with a JSON header and no pickle.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        """
+        archive.write(path, *self._to_state())
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        with np.load(path, allow_pickle=False) as archive:
-            if "header" not in archive:
-                raise ValueError(f"{path} is not a saved TabPack ensemble.")
-            return cls.from_state(archive["header"].tobytes().decode(), dict(archive))
+        """Read an archive of this release or any earlier one.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A file that `save` wrote.
+
+        Returns
+        -------
+        Ensemble
+            The saved ensemble.
+        """
+        return cls.from_state(*archive.read(path))
+
+    @classmethod
+    def from_state(cls, header: str, arrays: Arrays) -> Self:
+        """Build an ensemble from the entries of an archive, as a pickle does.
+
+        Parameters
+        ----------
+        header : str
+            The JSON header.
+        arrays : dict of ndarray
+            The other entries.
+
+        Returns
+        -------
+        Ensemble
+            The saved ensemble.
+        """
+        return cls(*archive.from_state(header, arrays))
+
+    def _to_state(self) -> tuple[str, Arrays]:
+        return archive.to_state(self.names, self.encoder, self.task, self.selected)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle holds the same versioned format, and none of our classes' insides.
         return Ensemble.from_state, self._to_state()
-
-    def _to_state(self) -> tuple[str, dict[str, np.ndarray]]:
-        encoder, arrays = self.encoder.to_state()
-        header = {
-            "format_version": FORMAT_VERSION,
-            "names": self.names,
-            "encoder": encoder,
-            "task": asdict(self.task),
-            "selected": [
-                {"member": asdict(item.member), "step": item.step, "weight": item.weight}
-                for item in self.selected
-            ],
-        }
-        arrays |= {
-            f"{index}/{name}": value.numpy()
-            for index, item in enumerate(self.selected)
-            for name, value in item.parameters.items()
-        }
-        return json.dumps(header), arrays
-
-    @classmethod
-    def from_state(cls, header: str, arrays: dict[str, np.ndarray]) -> Self:
-        state = json.loads(header)
-        if state["format_version"] > FORMAT_VERSION:
-            raise ValueError(
-                f"This model has format version {state['format_version']}, but this TabPack reads "
-                f"up to version {FORMAT_VERSION}. Upgrade tabpack-autogluon to load it."
-            )
-        selected = []
-        for index, item in enumerate(state["selected"]):
-            prefix = f"{index}/"
-            own = {
-                name.removeprefix(prefix): torch.tensor(value)
-                for name, value in arrays.items()
-                if name.startswith(prefix)
-            }
-            selected.append(Selected(Member(**item["member"]), item["step"], item["weight"], own))
-        encoder = Encoder.from_state(state["encoder"], arrays)
-        return cls(state["names"], encoder, Task(**state["task"]), selected)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from numbers import Integral
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
@@ -14,62 +14,36 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from tabpack_core.budget import Budget
-from tabpack_core.devices import find_hardware
-from tabpack_core.ensemble import Ensemble
-from tabpack_core.inputs import Rows, align_columns, as_floats, as_frame
-from tabpack_core.learner import Learner
-from tabpack_core.members import Number
-from tabpack_core.progress import show_progress
-from tabpack_core.report import Report
-from tabpack_core.scorers import make_metric
-from tabpack_core.settings import Settings, check_n_jobs, check_time_limit
-from tabpack_core.targets import Task
+from tabpack_core.base.deadline import Deadline
+from tabpack_core.base.members import Number
+from tabpack_core.base.settings import Settings, check_n_jobs, check_time_limit
+from tabpack_core.base.targets import Task
+from tabpack_core.data.inputs import align_columns, as_frame
+from tabpack_core.data.rows import Rows, as_floats
+from tabpack_core.selection.scorers import make_metric
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _TabPack(BaseEstimator, ABC):
-    ensemble_: Ensemble
-    report_: Report
-
-    def __init__(
-        self,
-        *,
-        preset: str = "auto",
-        time_limit: float | None = None,
-        n_members: int | None = None,
-        batch_size: int | None = None,
-        max_steps: int | None = None,
-        space: Mapping[str, Any] | None = None,
-        members: Sequence[Mapping[str, Any]] | None = None,
-        metric: Any = None,
-        selection: str | None = None,
-        max_ensemble_size: int | None = None,
-        patience: int | None = None,
-        ensemble_patience: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-        device: str = "auto",
-        verbose: int = 0,
-    ) -> None:
-        self.preset = preset
-        self.time_limit = time_limit
-        self.n_members = n_members
-        self.batch_size = batch_size
-        self.max_steps = max_steps
-        self.space = space
-        self.members = members
-        self.metric = metric
-        self.selection = selection
-        self.max_ensemble_size = max_ensemble_size
-        self.patience = patience
-        self.ensemble_patience = ensemble_patience
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.device = device
-        self.verbose = verbose
+    preset: str = "auto"
+    time_limit: float | None = None
+    n_members: int | None = None
+    batch_size: int | None = None
+    max_steps: int | None = None
+    space: Mapping[str, Any] | None = None
+    members: Sequence[Mapping[str, Any]] | None = None
+    metric: Any = None
+    selection: str | None = None
+    max_ensemble_size: int | None = None
+    patience: int | None = None
+    ensemble_patience: int | None = None
+    random_state: int | np.random.RandomState | None = None
+    n_jobs: int | None = None
+    device: str = "auto"
+    verbose: int = 0
 
     def fit(
         self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None, sample_weight: Any = None
@@ -78,7 +52,13 @@ class _TabPack(BaseEstimator, ABC):
 
         Ctrl-C propagates, and leaves the estimator fitted with the ensemble so far.
         """
-        budget = Budget(check_time_limit(self.time_limit))
+        # Only training needs torch.
+        from tabpack_core.fitting.fit import Learner
+        from tabpack_core.fitting.progress import show_progress
+        from tabpack_core.fitting.result import FitResult
+        from tabpack_core.nn.devices import find_hardware
+
+        deadline = Deadline(check_time_limit(self.time_limit))
         hyperparameters = {item.name: getattr(self, item.name) for item in fields(Settings)}
         if isinstance(self.random_state, np.random.RandomState):
             hyperparameters["random_state"] = self.random_state.randint(2**31)
@@ -100,14 +80,18 @@ class _TabPack(BaseEstimator, ABC):
             validation = Rows.check(aligned, targets[1], None, "_val")
         metric = make_metric(self.metric, task)
 
-        with show_progress(int(self.verbose), budget.limit) as on_round:
-            learner = Learner(settings, task, names, hardware, budget, metric, on_round)
-            try:
-                learner.fit(rows, validation)
-            finally:
-                if learner.ensemble is not None:
-                    self.ensemble_, self.report_ = learner.ensemble, learner.report
-                    self.n_features_in_ = frame.shape[1]
+        def keep(result: FitResult) -> None:
+            self.ensemble_, self.report_ = result.ensemble, result.report
+            self.n_features_in_ = frame.shape[1]
+
+        with show_progress(int(self.verbose), deadline.limit) as show:
+
+            def on_round(result: FitResult) -> None:
+                keep(result)
+                show(result.report)
+
+            learner = Learner(settings, task, names, hardware, deadline, metric, on_round)
+            keep(learner.fit(rows, validation))
         return self
 
     @abstractmethod
@@ -130,14 +114,14 @@ class _TabPack(BaseEstimator, ABC):
         from tabpack_core.plots import plot_history
 
         check_is_fitted(self)
-        return plot_history(self.report_)
+        return plot_history([self.report_])
 
     def plot_ranges(self) -> "Figure":
         """Draw where the selected members lie in each sampling range. Needs the `plot` extra."""
         from tabpack_core.plots import plot_ranges
 
         check_is_fitted(self)
-        return plot_ranges(self.report_)
+        return plot_ranges([self.report_])
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -203,6 +187,7 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
         return Task(classes=classes), codes
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TabPackRegressor(RegressorMixin, _TabPack):
     """An ensemble of MLPs for a number, trained as one pack. See docs/hyperparameters.md.
 
@@ -214,31 +199,7 @@ class TabPackRegressor(RegressorMixin, _TabPack):
     (442, 2)
     """
 
-    def __init__(
-        self,
-        *,
-        preset: str = "auto",
-        time_limit: float | None = None,
-        quantiles: Sequence[float] | None = None,
-        n_members: int | None = None,
-        batch_size: int | None = None,
-        max_steps: int | None = None,
-        space: Mapping[str, Any] | None = None,
-        members: Sequence[Mapping[str, Any]] | None = None,
-        metric: Any = None,
-        selection: str | None = None,
-        max_ensemble_size: int | None = None,
-        patience: int | None = None,
-        ensemble_patience: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        n_jobs: int | None = None,
-        device: str = "auto",
-        verbose: int = 0,
-    ) -> None:
-        # scikit-learn reads the parameters from this signature, so it has to list them all.
-        shared = {k: v for k, v in locals().items() if k not in ("self", "quantiles", "__class__")}
-        super().__init__(**shared)
-        self.quantiles = quantiles
+    quantiles: Sequence[float] | None = None
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)

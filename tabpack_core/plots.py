@@ -1,4 +1,7 @@
-"""Pictures of a fit. They use no pyplot, so they need no display and leave no state."""
+"""Pictures of a fit. They use no pyplot, so they need no display and leave no state.
+
+Several reports are the folds of one bag.
+"""
 
 from collections.abc import Sequence
 from io import BytesIO
@@ -6,11 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
-from tabpack_core.estimators import TabPackClassifier, TabPackRegressor
-from tabpack_core.members import HYPERPARAMETERS, Number
-from tabpack_core.objectives import Binary, Quantiles, Regression
+from tabpack_core.base.losses import Binary, Median, Quantiles, Regression
+from tabpack_core.base.members import HYPERPARAMETERS, Number
 from tabpack_core.report import Report
 
 try:
@@ -22,11 +23,8 @@ try:
 except ImportError as error:
     raise ImportError("Plots need matplotlib: pip install 'tabpack-autogluon[plot]'") from error
 
-Fitted = TabPackClassifier | TabPackRegressor | Report | Sequence[Report]
-"""Several reports are the folds of one bag."""
-
 _ENSEMBLE, _SELECTED, _OTHER, _BAND = "#d1481f", "#2a6f9e", "#b4bcc4", "#e6eaee"
-_LOSSES = {Binary.name, Regression.name, Quantiles.name, "mae"}
+_LOSSES = {Binary.name, Regression.name, Quantiles.name, Median.name}
 
 
 class _Figure(Figure):
@@ -37,9 +35,9 @@ class _Figure(Figure):
         return image.getvalue()
 
 
-def plot_history(fitted: Fitted) -> Figure:
+def plot_history(reports: Sequence[Report]) -> Figure:
     """Draw the ensemble's validation score against time, with each member's behind it."""
-    reports = [report for report in _reports(fitted) if report.rounds]
+    reports = [report for report in reports if report.rounds]
     if not reports:
         raise ValueError("This model has no history: it was refitted without validation rows.")
     # A fold whose rows leave the metric undefined reports the loss, which needs another axis.
@@ -104,9 +102,8 @@ def _zoom(axes: Axes, reports: list[Report], selected: np.ndarray, sign: int) ->
         axes.set_ylim(*sorted([sign * (best - 0.06 * span), sign * (worst + 0.25 * span)]))
 
 
-def plot_ranges(fitted: Fitted) -> Figure:
+def plot_ranges(reports: Sequence[Report]) -> Figure:
     """Draw where the selected members lie in each range. Widen one whose end they crowd."""
-    reports = _reports(fitted)
     space = reports[0].space
     if not space:
         raise ValueError("This model has no sampling ranges: it was refitted from a recipe.")
@@ -188,16 +185,3 @@ def _draw_choices(axes: Axes, choices: Sequence[Any], values: list[Any]) -> np.n
     margin = 0.48 + 0.03 * (len(options) - 0.04)
     axes.set_xlim(-margin, len(options) - 1 + margin)
     return places + 0.5 * (np.arange(len(values)) * 0.618 % 1 - 0.5)
-
-
-def _reports(fitted: Fitted) -> list[Report]:
-    if isinstance(fitted, TabPackClassifier | TabPackRegressor):
-        check_is_fitted(fitted)
-        return [fitted.report_]
-    reports: list[Any] = list(fitted) if isinstance(fitted, list | tuple) else [fitted]
-    if not reports or not all(isinstance(report, Report) for report in reports):
-        raise TypeError(
-            f"Expected a TabPack estimator or its Report, got {type(fitted).__name__}. For a "
-            "TabularPredictor, use tabpack_ag.inspection."
-        )
-    return reports

@@ -40,3 +40,7 @@ def relative_rmse(predictions, y):
     """The RMSE as a share of the mean's."""
     y = np.asarray(y)
     return np.sqrt(np.mean(np.square((np.asarray(predictions) - y) / y.std())))
+
+
+def count_pairs(model):
+    return sum(len(statistic.columns) == 2 for statistic in model.ensemble_.encoder.statistics)

@@ -34,9 +34,12 @@ def test_the_default_is_the_best_tabpack_model(tmp_path):
     members, history = inspection.members(predictor), inspection.history(predictor)
     assert set(members["model"]) == set(history["model"]) == {"TabPack"}
     assert members["weight"].sum() == pytest.approx(1)
+    X_val, y_val = predictor.load_data_internal("val")
+    misses = predictor.predict(X_val, model="TabPack", transform_features=False) - y_val
+    assert history["score"].iloc[-1] == pytest.approx(np.sqrt(np.mean(misses**2)), rel=0.01)
+    # The leaderboard's score is cross-fitted, so it is a little worse.
     score = predictor.leaderboard().set_index("model")["score_val"]["TabPack"]
-    # Not the same number: the leaderboard's is cross-fitted.
-    assert history["score"].iloc[-1] == pytest.approx(-score, rel=0.1)
+    assert 1.001 < -score / history["score"].iloc[-1] < 1.1
     assert set(inspection.members(predictor, "Weak")["step"]) == {1}
     assert len(inspection.plot_history(predictor, "TabPack_FULL").axes[0].lines) == 1
 

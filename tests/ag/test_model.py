@@ -17,7 +17,8 @@ from tables import QUICK, make_table, relative_rmse
 
 from tabpack_ag import TabPackModel, with_tabpack
 from tabpack_ag.search_space import search_space
-from tabpack_core.trainer import PackTrainer
+from tabpack_core.base.members import check_space
+from tabpack_core.nn.trainer import PackTrainer
 
 X, y = make_table()
 X_new, y_new = make_table(seed=1)
@@ -95,7 +96,7 @@ def test_refit_trains_only_the_selected_members_for_their_steps(fit, monkeypatch
 
     def counted(trainer, rows):
         steps.append(len(trainer.members))
-        assert len(trainer._course.table) == len(X)
+        assert len(trainer.data.table) == len(X)
         step(trainer, rows)
 
     monkeypatch.setattr(PackTrainer, "_step", counted)
@@ -220,11 +221,19 @@ def test_a_class_missing_from_training_has_a_probability():
 
 
 def test_tuning_draws_from_the_shared_search_space(fit):
-    tuning = {"num_trials": 3, "scheduler": "local", "searcher": "random"}
+    tuning = {"num_trials": 5, "scheduler": "local", "searcher": "random"}
     predictor = fit(hyperparameters={"TABPACK": TINY}, hyperparameter_tune_kwargs=tuning)
-    spaces = [load(predictor, name).params["space"] for name in predictor.model_names()[:3]]
+    spaces = [load(predictor, name).params["space"] for name in predictor.model_names()[:5]]
     assert spaces[0] == {}
     assert all(space and space in search_space()["space"].data for space in spaces[1:])
+    # Each trial must train with what it drew, and the trials must not all draw alike.
+    models = [load(predictor, name) for name in predictor.model_names()[:5]]
+    assert len({repr([model.params[name] for name in search_space()]) for model in models}) == 5
+    assert len(set(map(repr, spaces))) > 2
+    for model in models:
+        assert check_space(model.params["space"]).items() <= model.report.space.items()
+        batch_size = model.params_trained["refit_recipe"]["batch_size"]
+        assert batch_size == min(model.params["batch_size"] or 128, 320)
 
 
 @pytest.mark.parametrize("problem", ["binary", "regression"])

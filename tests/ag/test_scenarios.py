@@ -12,11 +12,13 @@ import pandas as pd
 import pytest
 import torch
 from tables import make_table, relative_rmse
+from threadpoolctl import threadpool_info
 
 from tabpack_ag import TabPackModel
-from tabpack_core.budget import Budget
-from tabpack_core.pack import Pack
-from tabpack_core.trainer import PackTrainer
+from tabpack_core import Ensemble
+from tabpack_core.base.deadline import Deadline
+from tabpack_core.nn.pack import Pack
+from tabpack_core.nn.trainer import PackTrainer
 
 X, y = make_table()
 X_new, y_new = make_table(seed=1)
@@ -33,7 +35,7 @@ def test_eight_folds_survive_a_tight_limit(fit, monkeypatch):
     # AutoGluon and TabPack share one clock, which only training steps move.
     monkeypatch.setattr(PackTrainer, "_step", timed_step)
     monkeypatch.setattr(time, "time", lambda: now[0])
-    monkeypatch.setattr(Budget.__init__, "__defaults__", (lambda: now[0],))
+    monkeypatch.setattr(Deadline.__init__, "__defaults__", (lambda: now[0],))
     predictor = fit(hyperparameters={"TABPACK": {}}, num_bag_folds=8, num_cpus=1, time_limit=4)
     assert 2.5 < now[0] <= 4
     assert relative_rmse(predictor.predict(X_new), y_new) < 0.7
@@ -107,7 +109,14 @@ def test_one_cpu_means_one_thread_in_fit_refit_and_predict(fit, monkeypatch):
         seen.add((torch.get_num_threads(), threading.active_count() - others <= 1))
         return forward(*arguments)
 
+    def watched_prediction(*arguments):
+        blas = max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        seen.add((blas, threading.active_count() - others <= 1))
+        return predict(*arguments)
+
+    predict = Ensemble.predict_raw
     monkeypatch.setattr(Pack, "forward", watched)
+    monkeypatch.setattr(Ensemble, "predict_raw", watched_prediction)
     predictor = fit(num_cpus=1)
     predictor.refit_full(num_cpus=1)
     for model in ("TabPack", "TabPack_FULL"):

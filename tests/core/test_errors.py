@@ -7,7 +7,7 @@ from scipy import sparse
 from tables import QUICK, make_table
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
-from tabpack_core.trainer import PackTrainer
+from tabpack_core.nn.trainer import PackTrainer
 
 X, y = make_table(60)
 

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from tables import QUICK, make_table
 
 from tabpack_core import TabPackRegressor
-from tabpack_core.members import Member
+from tabpack_core.base.members import Member
 from tabpack_core.plots import plot_history, plot_ranges
 from tabpack_core.report import Report
 
@@ -35,7 +35,7 @@ def places(axes):
 
 
 def test_history_draws_the_ensemble_over_every_member(fitted):
-    (axes,) = plot_history(fitted).axes
+    (axes,) = fitted.plot_history().axes
     (line,) = axes.lines
     np.testing.assert_array_equal(line.get_xydata(), fitted.history_[["time", "score"]])
     groups = [group for group in axes.collections if isinstance(group, LineCollection)]
@@ -52,17 +52,17 @@ def test_a_diverged_member_does_not_flatten_the_history(metric, sign):
     for step in (1, 2, 3):
         report.rounds.append((step, step, 2, sign / step))
         report.evaluations += [(step, step, 0, sign / step), (step, step, 1, sign * 1e9)]
-    low, high = plot_history(report).axes[0].get_ylim()
+    low, high = plot_history([report]).axes[0].get_ylim()
     assert -20 < low < sign / 3 < high < 20
 
 
 def test_a_metric_name_stays_text(fitted):
-    figure = plot_history(replace(fitted.report_, metric=r"$\nonsense$ saved"))
+    figure = plot_history([replace(fitted.report_, metric=r"$\nonsense$ saved")])
     assert list(rows(figure)) == ["Validation $\\nonsense$ saved\nhigher is better"]
 
 
 def test_ranges_use_the_scale_that_they_are_sampled_on(fitted):
-    drawn = rows(plot_ranges(fitted))
+    drawn = rows(fitted.plot_ranges())
     assert "width" not in drawn
     assert (drawn["muon_lr"].get_xscale(), drawn["dropout"].get_xscale()) == ("log", "linear")
     assert set(places(drawn["muon_lr"])) == set(fitted.members_["muon_lr"])
@@ -73,7 +73,7 @@ def test_ranges_use_the_scale_that_they_are_sampled_on(fitted):
 def test_area_follows_the_weight_of_all_of_a_members_checkpoints():
     early, late = ({"member": 0, "dropout": 0.4, "weight": 0.4, "step": step} for step in (1, 2))
     report = report_of({"dropout": (0, 0.5)}, early, late, {"dropout": 0.1, "weight": 0.2})
-    axes = rows(plot_ranges(report))["dropout"]
+    axes = rows(plot_ranges([report]))["dropout"]
     heavy, light = axes.collections[0].get_sizes()
     assert places(axes) == [0.4, 0.1]
     assert heavy == pytest.approx(4 * light)
@@ -83,7 +83,7 @@ def test_area_follows_the_weight_of_all_of_a_members_checkpoints():
 def test_zero_on_a_log_range_and_listed_members_outside_the_space_are_shown():
     space = {"weight_decay": (0.0, 1.0), "sigma": (0.1, 1.0), "activation": ["relu"]}
     listed = {"weight_decay": 0.0, "sigma": 50.0, "activation": "silu"}
-    drawn = rows(plot_ranges(report_of(space, {}, listed)))
+    drawn = rows(plot_ranges([report_of(space, {}, listed)]))
     assert set(drawn) == set(space)
     for axes in drawn.values():
         left, right = axes.get_xlim()
@@ -92,19 +92,17 @@ def test_zero_on_a_log_range_and_listed_members_outside_the_space_are_shown():
 
 
 def test_a_notebook_gets_a_picture(fitted):
-    assert plot_history(fitted)._repr_png_().startswith(b"\x89PNG")
+    assert fitted.plot_history()._repr_png_().startswith(b"\x89PNG")
 
 
-def test_what_cannot_be_drawn_says_why(fitted):
+def test_what_cannot_be_drawn_says_why():
     for plot in (plot_history, plot_ranges):
         with pytest.raises(NotFittedError):
-            plot(TabPackRegressor())
-        with pytest.raises(TypeError, match="got Ensemble"):
-            plot(fitted.ensemble_)
+            getattr(TabPackRegressor(), plot.__name__)()
         with pytest.raises(ValueError, match="refitted"):
-            plot(report_of({}, {}))
+            plot([report_of({}, {})])
     with pytest.raises(ValueError, match="fixed"):
-        plot_ranges(report_of({"depth": [2]}, {}))
+        plot_ranges([report_of({"depth": [2]}, {})])
 
 
 def test_a_missing_extra_gets_an_install_hint(monkeypatch):

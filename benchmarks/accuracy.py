@@ -1,0 +1,111 @@
+"""Test error on a folder of tables, through each way of calling TabPack.
+
+The test rows are a seeded, stratified 40% of a table. Results are kept by --label, so a run
+resumes, and --against compares two labels, such as two releases.
+"""
+
+import json
+import pickle
+import time
+from pathlib import Path
+
+import numpy as np
+from common import fitted, load, parser, read, record
+from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
+from sklearn.model_selection import train_test_split
+
+from tabpack_ag import with_tabpack
+from tabpack_core import TabPackClassifier, TabPackRegressor
+
+CALLS = {
+    "holdout": {},
+    "bag": {"num_bag_folds": 8},
+    "portfolio": {"hyperparameters": with_tabpack()},
+    "stack": {"presets": "best_quality", "dynamic_stacking": False},
+}
+
+
+def table_names(folder, part):
+    """Sorted by name, every third table is a check table. The others may choose defaults."""
+    names = sorted(entry["name"] for entry in json.loads((folder / "datasets.json").read_text()))
+    return [name for at, name in enumerate(names) if (at % 3 == 0) == (part == "check")]
+
+
+def split(folder, name):
+    table, problem = load(folder, name)
+    classes = None if problem == "regression" else table["y"]
+    return *train_test_split(table, test_size=0.4, random_state=0, stratify=classes), problem
+
+
+def losses(problem, y, predictions):
+    """Return the test error, and the loss that the fit itself reports."""
+    if problem == "regression":
+        return dict.fromkeys(["error", "loss"], root_mean_squared_error(y, predictions))
+    loss = log_loss(y, predictions)
+    error = 1 - roc_auc_score(y, predictions[:, 1]) if problem == "binary" else loss
+    return {"error": error, "loss": loss}
+
+
+def timed(call, *arguments):
+    start = time.perf_counter()
+    return call(*arguments), time.perf_counter() - start
+
+
+def run(folder, table, call, limit, seed):
+    train, test, problem = split(folder, table)
+    if problem != "regression":
+        classes = np.unique(train["y"].astype(str))
+        train, test = (t.assign(y=classes.searchsorted(t["y"].astype(str))) for t in (train, test))
+    X_test, result = test.drop(columns="y"), {"rows": len(train) + len(test)}
+    if call == "estimator":
+        kind = TabPackRegressor if problem == "regression" else TabPackClassifier
+        model = kind(time_limit=limit, random_state=seed)
+        _, seconds = timed(model.fit, train.drop(columns="y"), train["y"])
+        predictions, predict_seconds = timed(model.ensemble_.predict, X_test)
+        result |= {"bytes": len(pickle.dumps(model)), "score": getattr(model, "best_score_", None)}
+    else:
+        arguments = {"hyperparameters": {"TABPACK": {}}, "time_limit": limit} | CALLS[call]
+        with fitted(train, problem, **arguments) as (model, seconds):
+            model.persist()
+            predict = model.predict if problem == "regression" else model.predict_proba
+            predictions, predict_seconds = timed(predict, X_test)
+            result["bytes"] = sum(f.stat().st_size for f in Path(model.path).rglob("model.pkl"))
+    result |= losses(problem, test["y"], np.asarray(predictions))
+    return result | {"seconds": seconds, "predict_seconds": predict_seconds}
+
+
+def compare(ours, path):
+    import pandas as pd
+
+    keys, values = ["table", "call", "limit", "seed"], ["error", "predict_seconds", "bytes"]
+    both = ours.merge(pd.DataFrame(read(path)), on=keys, suffixes=("", "_other"))
+    for name in values:
+        both[name] /= both[f"{name}_other"]
+    print(both[[*keys, "rows", "seconds", *values]].round(3).to_string())
+    for name, part in [
+        ("all", both),
+        *both.groupby(np.where(both["rows"] < 10_000, "few", "many")),
+    ]:
+        means = np.exp(np.log(part[values]).mean()).round(4).to_dict()
+        print(f"{name} rows: lower error on {(part['error'] < 1).sum()} of {len(part)};", means)
+
+
+if __name__ == "__main__":
+    options = parser(__doc__)
+    options.add_argument("--call", choices=["estimator", *CALLS], default="estimator")
+    options.add_argument("--time-limit", type=float, default=20)
+    options.add_argument("--part", choices=["check", "choose"], default="check")
+    options.add_argument("--tables", nargs="+", help="instead of --part")
+    options.add_argument("--seed", type=int, default=0)
+    options.add_argument("--label", default="current")
+    options.add_argument("--against", help="the label to compare with")
+    given = options.parse_args()
+    folder = Path("results", "accuracy")
+    jobs = [
+        {"table": name, "call": given.call, "limit": given.time_limit, "seed": given.seed}
+        for name in given.tables or table_names(given.data, given.part)
+    ]
+    TabPackRegressor(max_steps=2).fit(np.eye(9), np.arange(9))  # Imports and kernels, untimed.
+    rows = record(folder / f"{given.label}.jsonl", jobs, lambda **job: run(given.data, **job))
+    if given.against:
+        compare(rows, folder / f"{given.against}.jsonl")

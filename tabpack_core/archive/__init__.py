@@ -1,0 +1,5 @@
+"""The file format of an ensemble. docs/saved-models.md describes it."""
+
+from tabpack_core.archive.state import from_state, read, to_state, write
+
+__all__ = ["from_state", "read", "to_state", "write"]

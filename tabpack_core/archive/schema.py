@@ -1,0 +1,51 @@
+"""What the header holds. Only these fields are saved, so a change here is a new version."""
+
+from collections.abc import Iterable
+from typing import Any
+
+FORMAT_VERSION = 3
+
+# A dict is an object with exactly those keys, a list has items of one form, and a tuple offers
+# alternatives.
+NUMERIC_COLUMN = {"position": int, "kind": str}
+CATEGORY = NUMERIC_COLUMN | {"levels": [str], "n_one_hot": int, "flags_missing": bool}
+TASK = {
+    "classes": ([(str, bool, float)], None),
+    "quantiles": ([float], None),
+    "is_median": bool,
+    "center": float,
+    "scale": float,
+}
+MEMBER: dict[str, type] = dict.fromkeys(["depth", "width", "d_embedding", "d_level", "seed"], int)
+MEMBER |= dict.fromkeys(["activation", "numeric_transform", "gates", "optimizer"], str)
+MEMBER |= dict.fromkeys(["dropout", "sigma", "smoothing", "muon_lr", "adamw_lr"], float)
+MEMBER |= {"weight_decay": float}
+HEADER = {
+    "format_version": int,
+    "names": ([str], None),
+    "task": TASK,
+    "columns": [(NUMERIC_COLUMN, CATEGORY)],
+    "statistics": [[int]],
+    "selected": [{"member": MEMBER, "step": int, "weight": float}],
+}
+
+
+def pick(instance: Any, form: Iterable[str]) -> dict[str, Any]:
+    """Return the attributes that `form` lists."""
+    return {name: getattr(instance, name) for name in form}
+
+
+def mismatch(value: Any, form: Any, path: str = "header") -> str | None:
+    """Return the path of a part of `value` that does not have its form."""
+    if isinstance(form, tuple):
+        paths = [mismatch(value, option, path) for option in form]
+        return None if None in paths else paths[-1]
+    if isinstance(form, dict) and isinstance(value, dict) and value.keys() == form.keys():
+        parts = (mismatch(value[key], form[key], f"{path}.{key}") for key in form)
+    elif isinstance(form, list) and isinstance(value, list):
+        parts = (mismatch(item, form[0], path) for item in value if type(item) is not form[0])
+    else:
+        return (
+            None if value is form or type(value) in (form, int if form is float else form) else path
+        )
+    return next(filter(None, parts), None)

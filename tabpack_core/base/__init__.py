@@ -1,0 +1,1 @@
+"""Plain types and rules that every stage shares. Nothing here imports torch."""

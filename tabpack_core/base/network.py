@@ -1,0 +1,95 @@
+"""One trained MLP: the names and shapes of its parameters, and its forward pass in NumPy."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from tabpack_core.base.arrays import multiply
+from tabpack_core.base.blocks import Shapes, input_blocks
+from tabpack_core.base.members import Member
+from tabpack_core.base.table import Arrays, Inputs, Layout
+
+
+@dataclass(frozen=True)
+class Selected:
+    """A member's float32 parameters after `step` steps, and its weight in the ensemble."""
+
+    member: Member
+    step: int
+    weight: float
+    parameters: Arrays
+
+
+def member_shapes(member: Member, layout: Layout) -> Shapes:
+    """Name and size one member's parameters. The first layer's weight is split by input block."""
+    width = member.width
+    shapes: Shapes = {"head.weight": (layout.n_outputs, width), "head.bias": (layout.n_outputs, 1)}
+    for block, size in input_blocks(member, layout).items():
+        shapes[f"{block.name}.weight"] = (width, size)
+        shapes[f"{block.name}.alpha"] = shapes[f"{block.name}.beta"] = (1, size)
+        shapes |= block.shapes(member, layout)
+    for layer in range(member.depth):
+        shapes[f"layer{layer}.bias"] = (width, 1)
+        if layer:
+            shapes[f"layer{layer}.weight"] = (width, width)
+    return shapes
+
+
+def initial_parameters(member: Member, layout: Layout, fan_in: int) -> Arrays:
+    """Draw what does not start at zero, from the member's own seed: its pack has no say."""
+    rng = np.random.default_rng(member.seed)
+    shapes = member_shapes(member, layout)
+
+    def uniform(name: str, inputs: int) -> Arrays:
+        return {name: (2 * rng.random(shapes[name], np.float32) - 1) / math.sqrt(inputs)}
+
+    values = uniform("layer0.bias", fan_in)
+    for block, size in input_blocks(member, layout).items():
+        values |= uniform(f"{block.name}.weight", fan_in) | block.initial(member, layout, rng)
+        values[f"{block.name}.alpha"] = np.full((1, size), block.gate(member)[0])
+    for layer in [*(f"layer{i}" for i in range(1, member.depth)), "head"]:
+        values |= uniform(f"{layer}.weight", member.width) | uniform(f"{layer}.bias", member.width)
+    return {name: value.astype(np.float32, copy=False) for name, value in values.items()}
+
+
+class Network:
+    """Predicts in float32, so that a row's prediction does not depend on the rows around it."""
+
+    def __init__(self, member: Member, own: Arrays, layout: Layout) -> None:
+        self._member, self._own, self._layout = member, own, layout
+        self._blocks = list(input_blocks(member, layout))
+        first, alpha, beta = (
+            np.hstack([own[f"{block.name}.{part}"] for block in self._blocks])
+            for part in ("weight", "alpha", "beta")
+        )
+        # Scaling the first layer's weights is the same as gating its inputs.
+        layers = [(first * alpha, own["layer0.bias"] + (first * beta).sum(1, keepdims=True))]
+        layers += [(own[f"layer{i}.weight"], own[f"layer{i}.bias"]) for i in range(1, member.depth)]
+        layers.append((own["head.weight"], own["head.bias"]))
+        # relu(z + b) is max(z, -b) + b, and the next layer's bias can take that last b. So a
+        # hidden layer costs one pass over its units instead of two.
+        self._layers, owed = [], np.zeros(first.shape[1], np.float32)
+        for weight, bias in layers:
+            bias = bias[:, 0] + (weight * owed).sum(1)
+            self._layers.append((weight.T.copy(), -bias))
+            owed = bias * (member.activation == "relu")
+
+    def __call__(self, inputs: Inputs, shared: Arrays) -> np.ndarray:
+        """Return [outputs, rows]. `shared` keeps the blocks that other networks can use again."""
+        blocks = []
+        for block in self._blocks:
+            if block.name not in shared or not block.is_shared:
+                shared[block.name] = block.apply(self._member, self._layout, self._own, inputs)
+            blocks.append(shared[block.name])
+        x = np.concatenate(blocks).T
+        for weight, threshold in self._layers[:-1]:
+            x = multiply(x, weight)
+            if self._member.activation == "relu":
+                x = np.maximum(x, threshold, out=x)
+            else:
+                x -= threshold
+                x *= expit(x)
+        weight, threshold = self._layers[-1]
+        return multiply(x, weight).T - threshold[:, None]

@@ -1,0 +1,97 @@
+"""From raw numbers and codes to members' inputs. Training, prediction and ONNX all run this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tabpack_core.base.table import Inputs, Layout
+from tabpack_core.data.numeric import Numbers
+from tabpack_core.data.reader import Category, Column, Raw
+from tabpack_core.data.statistics import Statistic, pair_keys
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The fitted `columns`, in the order that members see. `numbers` has the numeric ones.
+
+    Among the numeric inputs, a column's statistic follows the column, and pairs come last.
+    """
+
+    columns: list[Column]
+    numbers: Numbers
+    statistics: Sequence[Statistic] = ()
+
+    def layout(self, n_outputs: int) -> Layout:
+        counts = self._slot_counts[self._slot_counts > 0]
+        levels = tuple(column.n_codes for column in self.many_levels.values())
+        return Layout(len(self._numeric_order), tuple(counts.tolist()), levels, n_outputs)
+
+    @cached_property
+    def many_levels(self) -> dict[int, Category]:
+        categories = {i: c for i, c in enumerate(self.columns) if isinstance(c, Category)}
+        return {i: c for i, c in categories.items() if len(c.levels) > c.n_one_hot}
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each column's place among the numbers, or among the categories."""
+        return np.where(self._is_number, self._is_number.cumsum(), (~self._is_number).cumsum()) - 1
+
+    @cached_property
+    def _is_number(self) -> np.ndarray:
+        return np.array([not isinstance(column, Category) for column in self.columns])
+
+    @cached_property
+    def _one_hot(self) -> np.ndarray:
+        """[2, categories, 1]: the number of one-hot levels, and whether code 0 is flagged."""
+        pairs = [(c.n_one_hot, c.flags_missing) for c in self.columns if isinstance(c, Category)]
+        return np.array(pairs, np.int64).reshape(-1, 2).T[..., None]
+
+    @cached_property
+    def _slot_counts(self) -> np.ndarray:
+        counts = np.zeros(len(self.columns), np.int64)
+        counts[self._is_number] = self.numbers.slot_counts
+        counts[~self._is_number] = self._one_hot.sum(0)[:, 0]
+        # A table with no usable column still needs one input, which stays zero.
+        counts[0] += not (counts.any() or len(self._numeric_order))
+        return counts
+
+    @cached_property
+    def _slotted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The places of the numbers and of the categories that have slots, and their order."""
+        columns = [np.flatnonzero(self._slot_counts * (self._is_number == k)) for k in (1, 0)]
+        return self.places[columns[0]], self.places[columns[1]], np.concatenate(columns).argsort()
+
+    @cached_property
+    def _numeric_order(self) -> np.ndarray:
+        owners = np.flatnonzero(self._is_number)[self.numbers.transformed].tolist()
+        for item in self.statistics:
+            owners += [len(self.columns) if item.columns[1:] else item.columns[0]] * len(item.table)
+        return np.argsort(owners, kind="stable")
+
+    def encode(
+        self, raw: Raw, transforms: Sequence[str], features: Sequence[np.ndarray] | None = None
+    ) -> Inputs:
+        """Return the rows' inputs. Training rows bring their own `features` of each statistic."""
+        if features is None:
+            features = [self._look_up(statistic, raw) for statistic in self.statistics]
+        numeric = self.numbers.transform(raw.numbers, transforms)
+        if features:
+            joined = {name: np.concatenate([own, *features]) for name, own in numeric.items()}
+            numeric = {name: own.take(self._numeric_order, 0) for name, own in joined.items()}
+        numbers, categories, order = self._slotted
+        slots = [self.numbers.slots(raw.numbers, numbers)] if len(numbers) else []
+        codes, (n_one_hot, flags) = raw.codes.take(categories, 0), self._one_hot[:, categories]
+        slots.append(codes * (codes <= n_one_hot) + (codes == 0) * (n_one_hot + 1) * flags)
+        levels = raw.codes.take(self.places[list(self.many_levels)], 0)
+        return Inputs(numeric, np.concatenate(slots).take(order, 0), levels)
+
+    def _look_up(self, statistic: Statistic, raw: Raw) -> np.ndarray:
+        places = self.places[list(statistic.columns)]
+        if self._is_number[statistic.columns[0]]:
+            values = raw.numbers.take(places, 0)
+            features = statistic.look_up(self.numbers.scaled(values, places))
+            return np.where(np.isnan(values), np.float32(0), features)
+        codes = [raw.codes.take([place], 0) for place in places]
+        return statistic.look_up(pair_keys(*codes) if codes[1:] else codes[0])

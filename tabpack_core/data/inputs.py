@@ -1,0 +1,69 @@
+"""Checking the table that a user passes, and finding the training columns in it."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tabpack_core.base.resources import check_free_memory
+
+MAX_COLUMNS = 100_000
+MAX_CLASSES = 5_000
+
+
+def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
+    """Return `X` as a frame, and its column names if it has any."""
+    if isinstance(X, pd.DataFrame):
+        names = [str(name) for name in X.columns.tolist()]
+        if len(set(names)) < len(names):
+            repeated = pd.Index(names)[pd.Index(names).duplicated()]
+            raise ValueError(f"X has repeated column names: {_some(repeated.unique().tolist())}.")
+        return X, None if names == [str(index) for index in range(len(names))] else names
+    if sparse.issparse(X):
+        check_limits(X.shape[-1])
+        check_free_memory(math.prod(X.shape) * X.dtype.itemsize, "The dense form of X")
+        X = X.toarray()
+    # Lists go as objects, or one string among them would turn every number into text.
+    array = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must have rows and columns, got shape {array.shape}. Reshape your data with "
+            "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
+        )
+    given = [str(name) for name in X.columns] if hasattr(X, "columns") else None
+    return pd.DataFrame(array, columns=given, copy=False), given
+
+
+def align_columns(X: Any, names: list[str] | None, n_columns: int) -> pd.DataFrame:
+    """Return the training columns of `X`: by name if both have names, else by position."""
+    frame, given = as_frame(X)
+    if names is None and isinstance(X, pd.DataFrame) and given is not None:
+        positional = [str(index) for index in range(n_columns)]
+        names = positional if set(positional) <= set(given) else None
+    if names is not None and given is not None and given != names:
+        places = {name: index for index, name in enumerate(given)}
+        if missing := [name for name in names if name not in places]:
+            raise ValueError(f"X lacks columns that the model was fitted on: {_some(missing)}.")
+        return frame.iloc[:, [places[name] for name in names]]
+    if frame.shape[1] != n_columns:
+        raise ValueError(
+            f"X has {frame.shape[1]} features, but TabPack is expecting {n_columns} features as "
+            "input."
+        )
+    return frame
+
+
+def check_limits(n_columns: int, n_classes: int = 0) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise ValueError(f"X has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"The target has {n_classes:,} classes; the limit is {MAX_CLASSES:,}. If it is a "
+            "quantity, use regression."
+        )
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" * (len(names) > 5))

@@ -1,0 +1,1 @@
+"""One fit: its rows, its loop, and when it stops."""

@@ -1,0 +1,1 @@
+"""Packs of members in training, in torch."""

@@ -1,0 +1,82 @@
+"""Training the blocks of a member's input, which `base.blocks` defines."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabpack_core.base.table import Layout
+from tabpack_core.nn.batches import Batch
+
+Tensors = Mapping[str, Tensor]
+
+
+class Embedding(ABC):
+    """One block of inputs for a whole pack. Its parameters carry a leading member dimension."""
+
+    def __init__(self, layout: Layout, device: str) -> None:
+        self._slot_starts = torch.from_numpy(layout.slot_starts - 1).to(device)
+        self._level_starts = torch.from_numpy(layout.level_starts).to(device)
+
+    @abstractmethod
+    def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> Any:
+        """Write the block to `out` [members, inputs, rows], and return what `backward_` needs."""
+
+    def backward_(self, saved: Any, d_out: Tensor, gradients: Tensors) -> None:
+        """Write the gradients of the block's own parameters, if it has any."""
+        raise NotImplementedError
+
+
+class Numeric(Embedding):
+    def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> None:
+        out.copy_(batch.numeric)
+
+
+class Periodic(Embedding):
+    def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> tuple[Tensor, Tensor]:
+        x = batch.numeric[:, None]
+        # Whole turns go in float32: in half precision a large phase keeps none of its fraction.
+        turns = (parameters["periodic.frequency"] * x).add_(parameters["periodic.bias"])
+        if out.dtype != turns.dtype:
+            turns = turns.frac_().to(out.dtype)
+        phase = turns.mul_(math.tau)
+        torch.cos(phase.flatten(1, 2), out=out)
+        return x, phase
+
+    def backward_(self, saved: tuple[Tensor, Tensor], d_out: Tensor, gradients: Tensors) -> None:
+        x, phase = saved
+        d_phase = phase.sin_().mul_(d_out.view_as(phase))
+        gradients["periodic.bias"].copy_(d_phase.sum(3, keepdim=True)).mul_(-math.tau)
+        d_frequency = d_phase.mul_(x.to(phase.dtype)).sum(3, keepdim=True)
+        gradients["periodic.frequency"].copy_(d_frequency).mul_(-math.tau)
+
+
+class OneHot(Embedding):
+    def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> None:
+        shape = (len(out), -1, -1)
+        index = (batch.slots.clamp(min=1) + self._slot_starts).expand(shape)
+        out.zero_().scatter_(1, index, batch.slots.clamp(max=1).to(out.dtype).expand(shape))
+
+
+class Levels(Embedding):
+    def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> Tensor:
+        vectors = parameters["levels.vectors"]
+        index = (
+            (batch.levels + self._level_starts).flatten(1)[:, None].expand(*vectors.shape[:2], -1)
+        )
+        out.copy_(vectors.gather(2, index).view_as(out))
+        return index
+
+    def backward_(self, saved: Tensor, d_out: Tensor, gradients: Tensors) -> None:
+        gradients["levels.vectors"].zero_().scatter_add_(2, saved, d_out.float().view_as(saved))
+
+
+EMBEDDINGS: dict[str, type[Embedding]] = {
+    "numeric": Numeric,
+    "periodic": Periodic,
+    "one_hot": OneHot,
+    "levels": Levels,
+}

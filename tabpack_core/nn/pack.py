@@ -1,0 +1,132 @@
+"""The model pack: stacked MLPs of different shapes (section 3.3 of the paper).
+
+The backward pass is written out. Autograd would cost more than the matmuls of a small member.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabpack_core.base.members import Member
+from tabpack_core.base.table import Layout
+from tabpack_core.nn.batches import Batch, DeviceTable
+from tabpack_core.nn.embeddings import EMBEDDINGS
+from tabpack_core.nn.parameters import Parameters, Stacking
+
+# Each activation, and its backward pass from the output's gradient and the input.
+ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
+    "relu": (torch.relu_, lambda d, z: torch.ops.aten.threshold_backward.default(d, z, 0)),
+    "silu": (torch.nn.functional.silu, torch.ops.aten.silu_backward.default),
+}
+# Values in one chunk of activations when predicting: on a CPU, what stays near the core.
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**18, 2**24
+
+
+@dataclass
+class Tape:
+    """What a forward pass leaves for the backward pass."""
+
+    masks: Sequence[Tensor] = ()
+    embeddings: list[Any] = field(default_factory=list)
+    inputs: list[Tensor] = field(default_factory=list)
+    sums: list[Tensor] = field(default_factory=list)
+
+
+class Pack:
+    """Members that share an activation, deepest first. Activations are [members, units, rows]."""
+
+    def __init__(
+        self, members: Sequence[Member], layout: Layout, device: str, dtype: torch.dtype
+    ) -> None:
+        self.members = members
+        self.stacking = Stacking(members, layout)
+        self._blocks = [
+            (EMBEDDINGS[block.name](layout, device), at, bool(block.shapes(members[0], layout)))
+            for block, at in self.stacking.blocks.items()
+        ]
+        (activation,) = {member.activation for member in members}
+        self._activate, self._activate_backward = ACTIVATIONS[activation]
+        self._layers = [
+            (size, f"layer{layer}.weight", f"layer{layer}.bias")
+            for layer, size in enumerate(self.stacking.layer_sizes)
+        ]
+        self.working = Parameters(self.stacking, device, dtype)
+        self._source = self.working
+
+    def use(self, weights: Parameters) -> None:
+        """Compute with `weights` from now on: fold the gates into the first layer, and cast.
+
+        Scaling the weights is the same as scaling the inputs, and there are fewer of them.
+        """
+        self._source, working, first = weights, self.working, weights["layer0.weight"]
+        working.flat[first.numel() :].copy_(weights.flat[first.numel() :])
+        working["layer0.weight"].copy_(first * weights["alpha"])
+        shift = (first * weights["beta"]).sum(2, keepdim=True)
+        working["layer0.bias"].copy_(shift.add_(weights["layer0.bias"]))
+
+    def forward(self, batch: Batch, n_rows: int, tape: Tape | None = None) -> Tensor:
+        """Return float32 outputs of shape [members, outputs, rows]."""
+        tape, weights = tape or Tape(), self.working
+        count, _, n_inputs = weights["layer0.weight"].shape
+        x = weights.flat.new_empty(count, n_inputs, n_rows)
+        for block, at, _ in self._blocks:
+            tape.embeddings.append(block.forward_(self._source, batch, x[:, at]))
+        finished = []
+        for layer, (size, weight, bias) in enumerate(self._layers):
+            if size < len(x):
+                finished.append(x[size:])
+                x = x[:size]
+            tape.inputs.append(x)
+            tape.sums.append(torch.baddbmm(weights[bias], weights[weight], x))
+            x = self._activate(tape.sums[-1])
+            if tape.masks:
+                x.mul_(tape.masks[layer])
+        if finished:
+            x = torch.cat([x, *reversed(finished)])
+        tape.inputs.append(x)
+        return torch.bmm(weights["head.weight"], x).float().add_(self._source["head.bias"])
+
+    def backward_(self, tape: Tape, d_outputs: Tensor, gradients: Parameters) -> None:
+        """Write every parameter's gradient, given the gradient of the outputs."""
+        weights = self.working
+        torch.sum(d_outputs, 2, keepdim=True, out=gradients["head.bias"])
+        d_sum = d_outputs.to(weights.flat.dtype)
+        gradients["head.weight"].copy_(torch.bmm(d_sum, tape.inputs[-1].mT))
+        d_hidden = torch.bmm(weights["head.weight"].mT, d_sum)
+        for layer, (size, weight, bias) in reversed(list(enumerate(self._layers))):
+            d_layer = d_hidden[:size]
+            if tape.masks:
+                d_layer.mul_(tape.masks[layer])
+            d_sum = self._activate_backward(d_layer, tape.sums[layer])
+            gradients[bias].copy_(d_sum.sum(2, keepdim=True))
+            gradients[weight].copy_(torch.bmm(d_sum, tape.inputs[layer].mT))
+            if layer:
+                torch.bmm(weights[weight].mT, d_sum, out=d_layer)
+        for (block, at, has_parameters), saved in zip(self._blocks, tape.embeddings, strict=True):
+            if has_parameters:
+                d_block = torch.bmm(weights["layer0.weight"][..., at].contiguous().mT, d_sum)
+                block.backward_(saved, d_block, gradients)
+        self._unfold_(gradients)
+
+    def _unfold_(self, gradients: Parameters) -> None:
+        """Split the gradient of the folded first layer among its weight and the gates."""
+        first, alpha, beta = (self._source[name] for name in ("layer0.weight", "alpha", "beta"))
+        d_first, d_bias = gradients["layer0.weight"], gradients["layer0.bias"]
+        torch.sum(d_first * first, 1, keepdim=True, out=gradients["alpha"])
+        torch.sum(d_bias * first, 1, keepdim=True, out=gradients["beta"])
+        d_first.mul_(alpha).addcmul_(d_bias, beta)
+
+    def outputs(self, table: DeviceTable) -> Iterator[Tensor]:
+        """Yield the outputs for a whole table, a chunk of rows at a time."""
+        count, width, n_inputs = self.working["layer0.weight"].shape
+        device = self.working.flat.device
+        values = _CPU_CHUNK if device.type == "cpu" else _ACCELERATOR_CHUNK
+        chunk = max(1, values // (count * max(width, n_inputs) * 128)) * 128
+        offsets = table.offsets([member.numeric_transform for member in self.members])
+        for start in range(0, len(table), chunk):
+            stop = min(start + chunk, len(table))
+            batch = table.batch(torch.arange(start, stop, device=device)[None], offsets)
+            yield self.forward(batch, stop - start)

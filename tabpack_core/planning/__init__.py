@@ -1,0 +1,1 @@
+"""The size and cost of a fit, as pure functions."""

@@ -1,0 +1,1 @@
+"""From candidates' predictions to their weights in the ensemble."""

@@ -1,0 +1,280 @@
+"""A pack against the same MLPs trained alone, with autograd and torch's own optimizers."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tabpack_core.base.members import Member
+from tabpack_core.base.network import Network
+from tabpack_core.base.resources import Hardware
+from tabpack_core.base.settings import TrainingRules
+from tabpack_core.base.table import Inputs, Layout, Table
+from tabpack_core.base.targets import Task
+from tabpack_core.nn.batches import DeviceTable
+from tabpack_core.nn.devices import torch_threads
+from tabpack_core.nn.optimizers import FIVE_STEPS, THREE_STEPS, orthogonalize
+from tabpack_core.nn.randomness import DropoutMasks, batch_rows
+from tabpack_core.nn.trainer import PackTrainer, TrainingData
+
+CPU = "cpu"
+ROWS, BATCH, STEPS = 100, 32, 6
+TRANSFORMS = ("quantile", "robust")
+TASKS = {
+    "regression": Task(),
+    "binary": Task(classes=[0, 1]),
+    "multiclass": Task(classes=[0, 1, 2]),
+    "quantile": Task(quantiles=[0.1, 0.5, 0.8]),
+}
+MIXED = [
+    Member(depth=3, width=24, d_embedding=4, sigma=1.0, dropout=0.3, muon_lr=0.02, seed=1),
+    Member(depth=2, width=48, d_embedding=8, d_level=2, gates="open", weight_decay=0.5, seed=2),
+    Member(
+        depth=2,
+        width=16,
+        d_embedding=0,
+        numeric_transform="robust",
+        adamw_lr=0.01,
+        smoothing=0.1,
+        seed=3,
+    ),
+    Member(depth=1, width=40, d_embedding=3, d_level=3, dropout=0.1, adamw_lr=0.004, seed=4),
+]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    with torch_threads(1):
+        yield
+
+
+def make_data(task, has_bfloat16=False, averaging=0.0, device=CPU):
+    rng = np.random.default_rng(0)
+    table = Table(
+        TRANSFORMS,
+        rng.normal(size=(2, ROWS, 3)).astype(np.float32),
+        rng.integers(0, [4, 3], (ROWS, 2)).astype(np.int8),
+        rng.integers(0, [5, 7], (ROWS, 2)).astype(np.int16),
+    )
+    y = rng.integers(len(task.classes), size=ROWS) if task.classes else rng.normal(size=ROWS)
+    return TrainingData(
+        DeviceTable(table, device),
+        task.encode(y, rng.uniform(0.5, 2, ROWS)),
+        Layout(3, (3, 2), (5, 7), task.loss.n_outputs),
+        rng.permutation(ROWS),
+        BATCH,
+        TrainingRules(5, averaging, padded_embedding=8),
+        Hardware(device, has_bfloat16, 1, 2**30),
+    )
+
+
+class PlainMLP(nn.Module):
+    """The paper's model, with rows first and the gates applied to the inputs."""
+
+    def __init__(self, member, start):
+        super().__init__()
+        self.member = member
+        self.blocks = [
+            b for b in ("numeric", "periodic", "one_hot", "levels") if f"{b}.beta" in start
+        ]
+        self.own = nn.ParameterDict()
+        for name, value in start.items():
+            block, part = name.split(".")
+            if block in self.blocks and part != "weight":
+                embedded = block == "periodic" or (block == "numeric" and member.d_embedding)
+                is_fixed = part in ("alpha", "beta") and member.gates == "embedded" and not embedded
+                self.own[f"{block}_{part}"] = nn.Parameter(value.clone(), not is_fixed)
+        start = start | {"layer0.weight": torch.cat([start[f"{b}.weight"] for b in self.blocks], 1)}
+        self.layers = nn.ModuleList()
+        for name in [*(f"layer{i}" for i in range(member.depth)), "head"]:
+            layer = nn.Linear(*reversed(start[f"{name}.weight"].shape))
+            layer.load_state_dict(
+                {"weight": start[f"{name}.weight"], "bias": start[f"{name}.bias"][:, 0]}
+            )
+            self.layers.append(layer)
+
+    def forward(self, table, rows, masks=None):
+        own, x = (
+            self.own,
+            table.numeric[TRANSFORMS.index(self.member.numeric_transform), rows],
+        )
+        slots = table.slots[rows].long()
+        one_hot = [F.one_hot(slots[:, 0], 4)[:, 1:], F.one_hot(slots[:, 1], 3)[:, 1:]]
+        inputs = {"numeric": x, "one_hot": torch.cat(one_hot, 1)}
+        if "periodic" in self.blocks:
+            turns = own["periodic_frequency"][..., 0] * x[:, None] + own["periodic_bias"][..., 0]
+            inputs["periodic"] = torch.cos(2 * math.pi * turns).flatten(1)
+        if "levels" in self.blocks:
+            codes = table.levels[rows].long() + torch.tensor([0, 5])
+            inputs["levels"] = F.embedding(codes, own["levels_vectors"].T).mT.flatten(1)
+        h = torch.cat([own[f"{b}_alpha"] * inputs[b] + own[f"{b}_beta"] for b in self.blocks], 1)
+        for index, layer in enumerate(self.layers[:-1]):
+            h = getattr(F, self.member.activation)(layer(h))
+            h = h * masks[index][0].T if masks else h
+        return self.layers[-1](h)
+
+
+def plain_loss(task, outputs, y, shares, smoothing):
+    if task.quantiles:
+        levels, miss = torch.tensor(task.quantiles), y[:, None] - outputs
+        return torch.maximum(levels * miss, (levels - 1) * miss).mean(1)
+    if task.classes is None:
+        values, delta = outputs[:, 0], 0.03 / smoothing if smoothing else 1e9
+        beyond = F.softshrink((values - y).detach(), delta)
+        return 2 * F.huber_loss(values, y, "none", delta) + 2 * (shares @ beyond) * values
+    labels = F.one_hot(y, len(task.classes)).float()
+    labels = (1 - smoothing) * labels + smoothing * shares @ labels
+    if len(task.classes) == 2:
+        return F.binary_cross_entropy_with_logits(outputs[:, 0], labels[:, 1], reduction="none")
+    return F.cross_entropy(outputs, labels, reduction="none")
+
+
+@torch.no_grad()
+def plain_muon_(weight, momentum, member, columns):
+    """Written out, because `torch.optim.Muon` computes in bfloat16 only."""
+    momentum.mul_(0.95).add_(weight.grad, alpha=0.05)
+    x = 0.05 * weight.grad + 0.95 * momentum
+    x = x / (x.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
+    weight.mul_(1 - member.muon_lr * member.weight_decay)
+    weight.sub_(member.muon_lr * math.sqrt(max(1, len(weight) / columns)) * x)
+
+
+def train_alone(member, data):
+    start = PackTrainer([member], data).snapshot(0).parameters
+    model = PlainMLP(member, {name: torch.tensor(value) for name, value in start.items()})
+    muon = [layer.weight for layer in model.layers[:-1]] if member.optimizer == "muon" else []
+    momenta = [torch.zeros_like(weight) for weight in muon]
+    groups = [
+        {"params": p, "weight_decay": 0 if name.endswith(("bias", "beta")) else member.weight_decay}
+        for name, p in model.named_parameters()
+        if not any(p is weight for weight in muon)
+    ]
+    adamw = torch.optim.AdamW(groups, lr=member.adamw_lr)
+    dropout = DropoutMasks([member], BATCH, CPU, torch.float32)
+    y, weights = data.tensors
+    padded_inputs = 3 * (8 if member.d_embedding else 1) + 5 + 2 * member.d_level
+    for step in range(STEPS):
+        rows = batch_rows(member.seed, data.shuffle, step * BATCH, (step + 1) * BATCH)
+        outputs = model(data.table, rows, dropout.at(step + 1, [1] * member.depth))
+        model.zero_grad()
+        shares = weights[rows] / weights[rows].sum()
+        losses = plain_loss(data.target.task, outputs, y[rows], shares, member.smoothing)
+        (losses * weights[rows]).mean().backward()
+        adamw.step()
+        for index, (weight, momentum) in enumerate(zip(muon, momenta, strict=True)):
+            plain_muon_(weight, momentum, member, member.width if index else padded_inputs)
+    outputs = model(data.table, np.arange(ROWS)).detach().T[None]
+    return data.target.task.loss.predict(outputs.numpy())[0]
+
+
+@pytest.mark.parametrize("problem", TASKS)
+@pytest.mark.parametrize(("optimizer", "activation"), [("muon", "relu"), ("adamw", "silu")])
+def test_each_member_of_a_mixed_pack_matches_the_same_mlp_trained_alone(
+    problem, optimizer, activation
+):
+    data = make_data(TASKS[problem])
+    members = [replace(m, optimizer=optimizer, activation=activation) for m in MIXED]
+    trainer = PackTrainer(members, data)
+    untrained = trainer.predict(data.table)
+    trainer.train(STEPS)
+    for member, before, after in zip(members, untrained, trainer.predict(data.table), strict=True):
+        np.testing.assert_allclose(after, train_alone(member, data), atol=2e-5)
+        assert np.abs(after - before).max() > 5e-4
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_numpy_predicts_what_the_pack_does(activation):
+    data = make_data(TASKS["multiclass"])
+    trainer = PackTrainer([replace(m, activation=activation, adamw_lr=0.05) for m in MIXED], data)
+    trainer.train(STEPS)
+    numeric = {name: x.numpy().T for name, x in zip(TRANSFORMS, data.table.numeric, strict=True)}
+    inputs, shared = Inputs(numeric, data.table.slots.numpy().T, data.table.levels.numpy().T), {}
+    for index, expected in enumerate(trainer.predict(data.table)):
+        saved = trainer.snapshot(index)
+        outputs = Network(saved.member, saved.parameters, data.layout)(inputs, shared)
+        np.testing.assert_allclose(data.target.task.loss.predict(outputs), expected, atol=1e-5)
+
+
+def test_padding_stays_exactly_zero():
+    trainer = PackTrainer(MIXED, make_data(TASKS["regression"]))
+    trainer.train(STEPS)
+    for index in range(len(MIXED)):
+        for view in trainer.weights.of(index).values():
+            view.zero_()
+    assert not trainer.weights.flat.any()
+
+
+def test_regrouping_members_does_not_change_their_training():
+    data = make_data(TASKS["multiclass"], averaging=0.5)
+    whole = PackTrainer(MIXED, data)
+    whole.train(10)
+    part = PackTrainer(MIXED[1::2], data, 10, [whole.state(1), whole.state(3)])
+    whole.train(17)
+    part.train(17)
+    np.testing.assert_allclose(part.predict(data.table), whole.predict(data.table)[1::2], atol=1e-4)
+
+
+def test_bfloat16_training_follows_float32():
+    predictions = []
+    for has_bfloat16 in (False, True):
+        trainer = PackTrainer(MIXED, data := make_data(TASKS["regression"], has_bfloat16))
+        trainer.train(STEPS)
+        predictions.append(trainer.predict(data.table))
+    np.testing.assert_allclose(*predictions, atol=0.02)
+
+
+def test_a_step_keeps_all_its_tensors_on_the_training_device():
+    # The meta device refuses CPU operands and any read of a value, as an accelerator should.
+    for task in TASKS.values():
+        trainer = PackTrainer(MIXED, make_data(task, averaging=0.5, device="meta"))
+        trainer.train(1)
+        assert trainer.weights.flat.is_meta
+        assert trainer.step == 1
+
+
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20), (321, 330), (330, 321)])
+def test_three_newton_schulz_steps_bring_singular_values_near_one(shape):
+    u, _, v = torch.linalg.svd(
+        torch.randn(shape, generator=torch.Generator().manual_seed(0)), False
+    )
+    matrix = u * torch.logspace(0, -0.7, min(shape)) @ v
+    values = torch.linalg.svdvals(orthogonalize(matrix[None], THREE_STEPS, torch.float32))
+    assert values.min() > 0.68
+    assert values.max() < 1.3
+
+
+def test_large_matrices_get_the_same_steps_from_mirrored_products():
+    matrix = torch.randn(2, 321, 340, generator=torch.Generator().manual_seed(0))
+    x = matrix / matrix.norm(dim=(1, 2), keepdim=True)
+    for a, b, c in FIVE_STEPS:
+        x = a * x + (b * x @ x.mT + c * (x @ x.mT) @ (x @ x.mT)) @ x
+    np.testing.assert_allclose(orthogonalize(matrix, FIVE_STEPS, torch.float32), x, atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [1, 2, 12, 97, 360])
+def test_each_epoch_visits_every_row_once(n):
+    rows = batch_rows(5, np.arange(n), 0, 3 * n)
+    assert (np.sort(rows.reshape(3, n)) == np.arange(n)).all()
+    assert (batch_rows(5, np.arange(n), n // 2, 2 * n) == rows[n // 2 : 2 * n]).all()
+
+
+def test_members_and_epochs_have_different_batch_orders():
+    orders = np.vstack([batch_rows(s, np.arange(1000), 0, 3000).reshape(3, -1) for s in range(4)])
+    assert len({frozenset(order[:50]) for order in orders}) == 12
+
+
+def test_dropout_keeps_each_members_share_and_mean():
+    masks = DropoutMasks([Member(dropout=0.4), Member(dropout=0.0)], 64, CPU, torch.float32)
+    first, second = masks.at(1, [2, 2])
+    assert (first[0] == 0).float().mean() == pytest.approx(0.4, abs=0.02)
+    assert first[0].mean() == pytest.approx(1, abs=0.03)
+    assert (first[1] == 1).all()
+    assert not torch.equal(first, second)
+    assert not torch.equal(first, masks.at(2, [2])[0])

@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tabpack_core.base.members import check_space
+from tabpack_core.base.resources import Hardware
+from tabpack_core.base.settings import Settings
+from tabpack_core.base.table import Layout
+from tabpack_core.planning.partition import partition
+from tabpack_core.planning.plan import make_plan
+from tabpack_core.planning.presets import PRESETS, Problem
+from tabpack_core.planning.sampling import draw_members
+
+LAYOUT = Layout(8, (3, 2))
+LAPTOP = Hardware("cpu", True, 2, 2**33)
+
+
+def plan(hardware=LAPTOP, limit=None, rows=10_000, layout=LAYOUT, **settings):
+    rng = np.random.default_rng(0)
+    return make_plan(
+        Settings.parse(settings), Problem(layout, rows, 2000, True), hardware, limit, rng
+    )
+
+
+def test_the_paper_preset_is_the_papers_recipe():
+    paper = plan(preset="paper", limit=1)
+    (members,) = paper.groups
+    assert len(members) == 64
+    assert {member.width for member in members} == {384}
+    assert {member.depth for member in members} == {1, 2, 3}
+    assert {member.d_embedding for member in members} == set(range(8, 33, 4))
+    assert 20 < sum(member.dropout == 0 for member in members) < 44
+    assert (paper.selection, paper.max_ensemble_size) == ("online", 32)
+    assert (paper.schedule.interval, paper.schedule.member_patience.steps) == (40, 16 * 40)
+    assert PRESETS["paper"].rules.padded_embedding == 32
+    sizes = [plan(preset="paper", rows=n).batch_size for n in (29_999, 30_000, 108_000)]
+    assert sizes == [256, 512, 1024]
+
+
+def test_the_default_starts_more_members_with_more_time_or_cores():
+    def count(**arguments):
+        return sum(map(len, plan(**arguments).groups))
+
+    assert count(limit=0.5) < count(limit=3) < count(limit=60)
+    assert count(limit=1) < count(limit=1, hardware=replace(LAPTOP, cores=8))
+
+
+def test_the_default_opens_with_its_ordered_members_but_keeps_to_the_users_ranges():
+    first = PRESETS["auto"].first_members(Problem(LAYOUT, 10_000, 2000, True))
+    (members,) = plan(n_members=8, space={"depth": 5}).groups
+    assert {member.depth for member in members} == {5}
+    assert [m.muon_lr for m in members[:4]] == [own["muon_lr"] for own in first[:4]]
+    assert not {m.muon_lr for m in members[4:]} & {own["muon_lr"] for own in first}
+
+
+@pytest.mark.parametrize("is_regression", [False, True])
+def test_the_first_members_lie_within_the_defaults_ranges(is_regression):
+    problem = Problem(LAYOUT, 10_000, 2000, is_regression)
+    space = check_space(PRESETS["auto"].space(problem, 10, True))
+    for own in PRESETS["auto"].first_members(problem):
+        for name, value in own.items():
+            allowed = space[name]
+            is_range = isinstance(allowed, tuple)
+            assert allowed[0] <= value <= allowed[1] if is_range else value in allowed
+
+
+def test_only_small_tables_get_smoothed_losses_and_adamw_members():
+    (small,), (large,) = (plan(rows=rows).groups for rows in (800, 10_000))
+    assert {member.optimizer for member in small} == {"muon", "adamw"}
+    assert 8 < sum(member.smoothing > 0 for member in small) < 24
+    assert {(member.optimizer, member.smoothing) for member in large} == {("muon", 0)}
+
+
+@pytest.mark.parametrize("columns", [20, 200, 5000])
+def test_with_no_limit_the_cores_do_not_change_the_members(columns):
+    one, eight = (plan(replace(LAPTOP, cores=n), layout=Layout(columns)).groups for n in (1, 8))
+    assert one == eight
+
+
+def test_members_run_in_waves_when_memory_is_short():
+    cohorts = plan(replace(LAPTOP, memory=2**29), preset="paper").groups
+    assert len(cohorts) > 1
+    assert sum(map(len, cohorts)) == 64
+    with pytest.raises(MemoryError, match="one member at a time"):
+        plan(replace(LAPTOP, memory=2**28), layout=Layout(50_000), preset="paper")
+
+
+@pytest.mark.parametrize("cores", [1, 2, 8, 64])
+def test_cpu_packs_have_one_shape_and_workers_equal_shares(cores):
+    (members,) = plan(preset="paper").groups
+    hardware, seconds = replace(LAPTOP, cores=cores), [member.depth for member in members]
+    shares = partition(members, seconds, LAYOUT, hardware)
+    packs = [pack for share in shares for pack in share]
+    assert sorted(index for pack in packs for index in pack) == list(range(64))
+    assert all(len({members[index].d_embedding for index in pack}) == 1 for pack in packs)
+    loads = [sum(seconds[index] for pack in share for index in pack) for share in shares]
+    assert len(loads) == hardware.workers
+    assert max(loads) <= sum(seconds) / hardware.workers + 3
+
+
+def test_an_accelerator_gets_one_mixed_pack():
+    (members,) = plan(preset="paper").groups
+    [[pack]] = partition(members, [1] * 64, LAYOUT, replace(LAPTOP, device="cuda:0"))
+    assert [members[index].depth for index in pack] == sorted(m.depth for m in members)[::-1]
+
+
+def test_draws_follow_the_users_ranges():
+    space = {"depth": [2, 4], "sigma": (0.1, 10), "width": {"choices": [8, 24]}, "dropout": 0.2}
+    members = draw_members(check_space(space), 64, np.random.default_rng(0))
+    np.testing.assert_allclose(np.bincount([m.depth for m in members]), [0, 0, 21, 21, 21], atol=2)
+    assert sum(0.1 <= member.sigma < 1 for member in members) == 32
+    assert {(member.width, member.dropout) for member in members} == {(8, 0.2), (24, 0.2)}
