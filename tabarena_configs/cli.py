@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tabarena_configs.errors import InputError, missing_extra
+from tabarena_configs.errors import InputError, describe, missing_extra
 
-JOB_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +20,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"tabpack-arena: error: {error}", file=sys.stderr)
         return BAD_INPUT
+    except OSError as error:  # Such as a full disk.
+        print(f"tabpack-arena: error: {describe(error)}", file=sys.stderr)
+        return FAILED
     except KeyboardInterrupt:
         print("Interrupted. The same command runs the remaining jobs.", file=sys.stderr)
         return INTERRUPTED
@@ -40,7 +43,7 @@ def _run(options: dict[str, Any]) -> int:
     print(f"{len(report.failures)} jobs failed (tracebacks in {listing}):", file=sys.stderr)
     for job in report.failures.itertuples():
         print(f"  {job.config} on {job.dataset}, split {job.fold}: {job.cause}", file=sys.stderr)
-    return JOB_FAILED
+    return FAILED
 
 
 def _json_object(text: str) -> dict[str, Any]:

@@ -10,12 +10,13 @@ _FORMULA = r"'*\s*[=+\-@]"
 _NAMES = ("dataset", "method")
 
 
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
+def to_csv(frame: pd.DataFrame) -> bytes:
     escaped = {
         name: frame[name].str.replace(f"^({_FORMULA})", r"'\1", regex=True)
         for name in frame.select_dtypes(object).columns
     }
-    frame.assign(**escaped).to_csv(path, index=False, quoting=csv.QUOTE_NONNUMERIC)
+    text = frame.assign(**escaped).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+    return text.encode(errors="backslashreplace")  # A traceback may quote an undecodable path.
 
 
 def read_csv(path: Path) -> pd.DataFrame:

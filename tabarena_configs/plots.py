@@ -1,6 +1,6 @@
 """Plots of a leaderboard. They use no pyplot, so they need no display and leave no state."""
 
-from pathlib import Path
+import io
 
 import matplotlib
 import pandas as pd
@@ -9,14 +9,19 @@ from matplotlib.figure import Figure
 COLOURS = {"published": "#8d99a6", "run": "#d1481f"}
 
 
-def write_plots(board: pd.DataFrame, out: Path) -> None:
-    """Write both plots, or remove an earlier run's if there is no Elo to show."""
-    for name, draw in (("elo.png", _elo), ("elo_vs_time.png", _elo_against_time)):
-        if board["elo"].isna().all():
-            (out / name).unlink(missing_ok=True)
-            continue
-        with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
-            draw(board.reset_index(drop=True)).savefig(out / name, dpi=130)
+def draw_plots(board: pd.DataFrame) -> dict[str, bytes | None]:
+    """Each plot as a PNG by its file name, or None if there is no Elo to show."""
+    plots = {"elo.png": _elo, "elo_vs_time.png": _elo_against_time}
+    if board["elo"].isna().all():
+        return dict.fromkeys(plots)
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+        return {name: _png(draw(board.reset_index(drop=True))) for name, draw in plots.items()}
+
+
+def _png(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=130)
+    return image.getvalue()
 
 
 def _elo(board: pd.DataFrame) -> Figure:

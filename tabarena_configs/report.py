@@ -1,18 +1,20 @@
 """What a run hands back, and its files."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
-from tabarena_configs.csv_files import write_csv
+from tabarena_configs.csv_files import to_csv
 from tabarena_configs.jobs import Job
-from tabarena_configs.plots import write_plots
+from tabarena_configs.plots import draw_plots
 from tabarena_configs.published import SPLIT
 from tabarena_configs.scoring import leaderboard, per_task_errors
 from tabarena_configs.store import Store
 from tabarena_configs.worker import Failure
+from tabpack_core.base.files import replacing
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,18 @@ class Report:
     failures: pd.DataFrame
 
     def write(self, out: Path) -> None:
-        for name, frame in vars(self).items():
-            write_csv(frame, out / f"{name}.csv")
-        write_plots(self.leaderboard, out)
+        tables = {f"{name}.csv": to_csv(frame) for name, frame in vars(self).items()}
+        plots = draw_plots(self.leaderboard)
+        # No file is replaced before all are written, so that a full disk cannot mix two runs.
+        with contextlib.ExitStack() as stack:
+            for name, content in (tables | plots).items():
+                if content is not None:
+                    file = stack.enter_context(replacing(out / name))
+                    file.write(content)
+                    file.flush()
+        for name, content in plots.items():
+            if content is None:
+                (out / name).unlink(missing_ok=True)
 
 
 def make_report(

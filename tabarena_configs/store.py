@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tabarena_configs.jobs import Job
+from tabpack_core.base.files import replacing
 
 RESULT = "results.pkl"
 KEY = "key.txt"
@@ -21,7 +22,6 @@ class Store:
     def __init__(self, out: Path) -> None:
         self.data = out / "data"
         self.shelf = out / "shelved"
-        self._partial = out / ".partial"
 
     def path(self, job: Job) -> Path:
         return self.data / job.folder / RESULT
@@ -42,18 +42,17 @@ class Store:
                 n_shelved += 1
         for job in jobs:
             if (shelved := self.shelf / job.folder / f"{job.key}.pkl").exists():
-                self._place(job, shelved)
+                self._write_key(job)
+                shelved.replace(self.path(job))
         return n_shelved
 
     def save(self, job: Job, result: bytes) -> None:
-        with self._partial.open("wb") as file:
+        self._write_key(job)
+        with replacing(self.path(job)) as file:
             file.write(result)
-            file.flush()
-            os.fsync(file.fileno())
-        self._place(job, self._partial)
 
-    def _place(self, job: Job, source: Path) -> None:
+    def _write_key(self, job: Job) -> None:
         path = self.path(job)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_name(KEY).write_text(job.key)
-        source.replace(path)
+        with replacing(path.with_name(KEY)) as file:
+            file.write(job.key.encode())

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import resource
 import sys
 from pathlib import Path
 
@@ -66,3 +68,19 @@ def arguments():
 @pytest.fixture(scope="session")
 def executable():
     return str(Path(sys.executable).with_name("tabpack-arena"))
+
+
+@pytest.fixture(scope="session")
+def file_size_limit():
+    """Make writes fail halfway, as on a full disk."""
+
+    @contextlib.contextmanager
+    def limit(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limit

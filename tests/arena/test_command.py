@@ -39,6 +39,10 @@ def published_errors(methods):
     return pd.DataFrame(rows, columns=["dataset", "method", "metric_error"])
 
 
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
 def test_leaderboard_has_three_tabpack_rows_and_is_anchored_at_the_baseline(sweep):
     board = pd.read_csv(sweep.out / "leaderboard.csv").set_index("method")
     assert set(board.index) == {*ROWS, "GBM (default)"}
@@ -122,3 +126,13 @@ def test_per_task_file_of_one_run_serves_as_published_errors_of_another(sweep, o
     assert list(report.per_task["published_error"]) == list(report.per_task["metric_error"])
     elo = report.leaderboard.set_index("method")["elo"]
     assert elo[ROWS[0]] == elo[f"[New] {ROWS[0]}"] == 1000
+
+
+def test_full_disk_gets_one_line_and_keeps_every_old_output(
+    sweep, out, arguments, file_size_limit, capsys
+):
+    before = files_in(out)
+    with file_size_limit(5000):  # Room for the tables, but not for a plot.
+        assert main(arguments(sweep.data, out, "--baselines", "LightGBM")) == 1
+    assert capsys.readouterr().err.splitlines()[-1].endswith("File too large")
+    assert files_in(out) == before

@@ -83,6 +83,14 @@ def test_stale_result_is_shelved_and_comes_back_with_its_settings(tmp_path, make
     assert store.path(baseline).read_bytes() == b"baseline"
 
 
+def test_result_that_was_half_written_counts_as_missing(tmp_path, make_table, file_size_limit):
+    job, store = plan(make_table())[0], Store(tmp_path)
+    with file_size_limit(5000), pytest.raises(OSError, match="too large"):
+        store.save(job, bytes(6000))
+    assert store.arrange([job]) == 0
+    assert [path.name for path in store.path(job).parent.iterdir()] == ["key.txt"]
+
+
 def test_result_of_unknown_origin_is_kept_but_not_reused(tmp_path, make_table):
     job, store = plan(make_table())[0], Store(tmp_path)
     store.path(job).parent.mkdir(parents=True)
