@@ -61,6 +61,6 @@ def _read_table(directory: Path, entry: dict[str, Any]) -> Table:
         raise InputError(f"task {name!r}: there is no file {path}")
     try:
         data = pd.read_parquet(path)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, OverflowError) as error:
         raise InputError(f"task {name!r}: cannot read {path}: {describe(error)}") from error
     return Table(name, data, entry["target"], problem_type)

@@ -7,6 +7,12 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_hashable
 
 from tabarena_configs.errors import InputError
+from tabarena_configs.times import (
+    convert_date_objects,
+    convert_duration_objects,
+    convert_times,
+    protect_text_dates,
+)
 
 SPLIT_COLUMN = "is_test"
 PROBLEM_TYPES = ("binary", "multiclass", "regression")
@@ -58,9 +64,11 @@ def _target(column: pd.Series, problem_type: str) -> pd.Series:
     label = f"target {column.name!r}"
     if column.isna().any():
         raise InputError(f"{label} is missing in {column.isna().sum()} rows")
-    values = _feature(column.astype(object))
+    objects = column.astype(object)
+    values = _feature(objects)
     if problem_type == "regression":
-        if values.dtype != np.float64 or not np.isfinite(values).all():
+        # A date far from today would pass for a number.
+        if infer_dtype(objects) not in (*_NUMBER_KINDS, "timedelta") or np.isinf(values).any():
             raise InputError(f"{label} must hold finite numbers for regression")
         return values
     # Sorted codes are what AutoGluon makes of the labels too, so no result changes.
@@ -74,17 +82,19 @@ def _feature(column: pd.Series) -> pd.Series:
     """Convert what AutoGluon would drop or fail on, such as nullable and sparse dtypes."""
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype) or (
-        isinstance(dtype, np.dtype) and dtype.kind in "biufM"
+        isinstance(dtype, np.dtype) and dtype.kind in "biuf"
     ):
         return column
+    if dtype.kind in "Mm" and not isinstance(dtype, pd.SparseDtype):
+        return convert_times(column)
     values = column.astype(object).mask(column.isna())
     kind = infer_dtype(values.dropna())
     if kind in _NUMBER_KINDS:
         return values.astype(np.float64)
-    if kind in ("date", "datetime"):
-        return pd.to_datetime(values, utc=True).dt.tz_localize(None)
+    if kind in ("date", "datetime", "datetime64"):
+        return convert_date_objects(values)
     if kind == "timedelta":
-        return pd.to_timedelta(values).dt.total_seconds()
+        return convert_duration_objects(values)
     if kind == "complex" or not values.map(is_hashable).all():
         raise InputError(f"column {column.name!r} holds lists, dicts or complex numbers")
-    return values.map(str, na_action="ignore")
+    return protect_text_dates(values.map(str, na_action="ignore"))
