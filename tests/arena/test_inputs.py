@@ -12,6 +12,8 @@ from tabarena.utils.pickle_utils import load_pickle
 
 from tabarena_configs import InputError, Table, versions
 from tabarena_configs.cli import main
+from tabarena_configs.manifest import read_tables
+from tabarena_configs.published import load_published
 from tabarena_configs.tasks import make_tasks
 
 ENTRY = {"name": "t", "file": "0.parquet", "target": "y", "problem_type": "regression"}
@@ -151,11 +153,68 @@ def test_bad_option_gets_one_line(refusal, options, message):
         (HEADER + "u,0,m,1\n", "lack task 't', split 0"),
         (HEADER + "t,0,m,1\nt,0,m,2\n", "appears twice"),
         (HEADER + "t,0,m,low\n", "not a finite error"),
+        (HEADER + "t,0,m,\n", "not a finite error"),
+        ("", "it is empty"),
+        (HEADER, "lack task 't', split 0"),
+        (HEADER.replace(",", ";") + "t;0;m;1,5\n", "names between commas, not 'dataset;fold"),
+        ("Results\n" + HEADER + "t,0,m,1\n", "names between commas, not 'Results'"),
+        ("Results,,,\n" + HEADER + "t,0,m,1\n", "no column 'dataset' in ['Results', "),
+        (HEADER + "t,0,m,1,5\n", "line 2 has 5 cells, and the header 4"),
+        (HEADER + "t,0,m,1\n\nt,0,2\n", "line 4 has 3 cells"),
+        (HEADER + 't,0,m,1\nt,0,"n,2\nt,0,o,3\n', "open quote"),
+        (HEADER + 't,0,m,"1,5"\n', "metric_error '1,5'"),
+        (HEADER + "t,0,m,1\n,0,n,2\n", "dataset '' and method 'n'"),
+        (HEADER + "t,0,m,1\nt,first,n,2\n", "fold 'first'"),
+        (HEADER + "t,0,m,1\nt,0.5,n,2\n", "fold '0.5'"),
+        (HEADER + "t,0,m,1\nt,,n,2\n", "fold ''"),
+        (HEADER + "t,0,m,1\nT ,0,n,2\n", "two ways: 'n' on 'T ' beside 'n' on 't'"),
+        (HEADER + "t,0,é,1\nt,1,e\u0301,2\n", "spell a name in two ways"),
+        ("Fold," + HEADER + "1,t,0,m,1\n", "two columns 'fold'"),
+        ("time_train_s," + HEADER + '"1,200",t,0,m,1\n', "time_train_s '1,200'"),
+        ("imputed," + HEADER + "WAHR,t,0,m,1\n", "imputed 'WAHR'"),
+        ((HEADER + "t,0,é,1\n").encode("cp1252"), "not UTF-8"),
+        ((HEADER + "t,0,m,1\n").encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_bad_published_file_gets_one_line(refusal, text, message):
-    Path("published.csv").write_text(text)
+    Path("published.csv").write_bytes(text.encode() if isinstance(text, str) else text)
     assert message in refusal("--published", "published.csv")
+
+
+@pytest.mark.parametrize(
+    "respell",
+    [
+        lambda text: text,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("\n", ",,\n\n , ,\n"),
+        lambda text: text.replace(",", ", "),
+        lambda text: text.replace("fold", "Fold ").replace("time_train_s", "Time train (s)"),
+        lambda text: text.replace("True", "TRUE").replace("False", ""),
+        lambda text: text.replace("True", "yes").replace("False", "0").replace(",,", ",N/A,"),
+        lambda text: text.replace(",1,", ",1.0,").replace("1200.5", "1.2005E+03"),
+        lambda text: text.replace("RF (default)", "RF\xa0(default) ", 1),
+    ],
+)
+def test_published_file_as_a_spreadsheet_saves_it_reads_like_a_clean_one(make_table, respell):
+    text = (
+        "dataset,fold,method,metric_error,time_train_s,imputed\n"
+        "007,0,RF (default),0.30000000000000004,1200.5,False\n"
+        "007,1,RF (default),2,,True\n"
+    )
+    Path("published.csv").write_bytes(respell(text).encode())
+    published = load_published("published.csv", make_tasks([make_table(name="007")], 2))
+    expected = {"dataset": "007", "fold": [0, 1], "method": "RF (default)"}
+    expected |= {"metric_error": [0.1 + 0.2, 2], "time_train_s": [1200.5, np.nan]}
+    expected |= {"time_infer_s": np.nan, "imputed": [False, True]}
+    pd.testing.assert_frame_equal(published, pd.DataFrame(expected), check_exact=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_manifest_may_have_a_byte_order_mark(data, encoding):
+    text = json.dumps([ENTRY | {"name": "café"}], ensure_ascii=False)
+    (data / "tasks.json").write_text(text, encoding=encoding)
+    assert [table.name for table in read_tables(data, [], None)] == ["café"]
 
 
 def test_baseline_without_its_package_gets_one_line(refusal, monkeypatch):
