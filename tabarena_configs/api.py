@@ -40,6 +40,7 @@ def run(
     time_limit: float = 3600,
     cpus: int | None = None,
     gpus: int | None = None,
+    memory: float | None = None,
     ray: str | None = None,
 ) -> Report:
     """Benchmark TabPack under TabArena's protocol, reusing the results already in `out`.
@@ -63,6 +64,8 @@ def run(
     _check_count("splits", splits, 1)
     _check_count("n_configs", n_configs, 0)
     _check_count("baseline_configs", baseline_configs, 0)
+    if memory is not None and not 0 < memory < math.inf:
+        raise InputError(f"memory must be a positive number of GB, not {memory!r}")
 
     budget = _budget(time_limit, cpus, gpus, is_local=ray in (None, "local"))
     configs = jobs.tabpack_configs(n_configs, dict(hyperparameters or {}), budget)
@@ -77,7 +80,7 @@ def run(
 
     with _exclusive(Path(out)):
         store = Store(Path(out))
-        failures = sweep(planned, store, ray)
+        failures = sweep(planned, store, ray, memory)
         report = make_report(planned, failures, store, reference)
         report.write(Path(out))
     return report

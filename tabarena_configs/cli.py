@@ -85,5 +85,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--time-limit", type=float, metavar="SECONDS", help="default: 3600")
     add("--cpus", type=int, metavar="N", help="default: this machine's, up to 8")
     add("--gpus", type=int, metavar="N", help="default: 1 if this machine has one, else 0")
+    add("--memory", type=float, metavar="GB", help="default: the machine's; on Ray, a share of it")
     add("--ray", metavar="ADDRESS", help="run jobs on this Ray cluster; 'local' starts one")
     return parser

@@ -12,15 +12,21 @@ from tabarena_configs.jobs import Job
 from tabarena_configs.worker import Failure, Success, fit_job
 
 
-def run_locally(jobs: Sequence[Job]) -> Generator[tuple[Job, Success | Failure], None, None]:
+def run_locally(
+    jobs: Sequence[Job], memory: float | None = None
+) -> Generator[tuple[Job, Success | Failure], None, None]:
     """Fit in a child process, so that a crash or an out-of-memory kill costs one job only."""
     pool = _start_pool()
     try:
         for job in jobs:
             try:
-                outcome = pool.submit(fit_job, job.config, job.task.wrapper, job.split).result()
+                fit = pool.submit(fit_job, job.config, job.task.wrapper, job.split, memory)
+                # Only the end of a process frees all that it held on a card.
+                outcome, is_spent = fit.result(), job.config.gpus > 0
             except BrokenProcessPool as error:
-                outcome = Failure.of(error)
+                outcome, is_spent = Failure.of(error), True
+            if is_spent:
+                pool.shutdown(kill_workers=True)
                 pool = _start_pool()
             yield job, outcome
     finally:

@@ -13,7 +13,9 @@ from tabarena_configs.store import Store
 from tabarena_configs.worker import Failure
 
 
-def sweep(jobs: Sequence[Job], store: Store, ray: str | None) -> dict[Job, Failure]:
+def sweep(
+    jobs: Sequence[Job], store: Store, ray: str | None, memory: float | None = None
+) -> dict[Job, Failure]:
     """Give every job a result in `store`; return those that failed instead."""
     if n_shelved := store.arrange(jobs):
         _say(f"Moved {n_shelved} results of other jobs, settings or code to {store.shelf}.")
@@ -23,7 +25,7 @@ def sweep(jobs: Sequence[Job], store: Store, ray: str | None) -> dict[Job, Failu
     if not missing:
         return failures
     start = time.monotonic()
-    outcomes = run_locally(missing) if ray is None else run_on_ray(missing, ray)
+    outcomes = run_locally(missing, memory) if ray is None else run_on_ray(missing, ray, memory)
     with contextlib.closing(outcomes):
         for done, (job, outcome) in enumerate(outcomes, start=1):
             if isinstance(outcome, Failure):

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import io
 import tempfile
+import textwrap
 import traceback
 import warnings
 from dataclasses import dataclass
@@ -34,22 +35,27 @@ class Failure:
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
-        return cls(describe(error), "".join(traceback.format_exception(error)))
+        cause = textwrap.shorten(describe(error), 500)  # Ray reports a lack of memory in pages.
+        return cls(cause, "".join(traceback.format_exception(error)))
 
 
-def fit_job(config: Config, task: InMemoryTaskWrapper, split: int) -> Success | Failure:
-    """Fit and score one bag. An exception comes back as a `Failure`."""
+def fit_job(
+    config: Config, task: InMemoryTaskWrapper, split: int, memory: float | None = None
+) -> Success | Failure:
+    """Fit and score one bag within `memory` GB. An exception comes back as a `Failure`."""
     try:
-        return _fit(config, task, split)
+        return _fit(config, task, split, memory)
     except Exception as error:
         return Failure.of(error)
 
 
-def _fit(config: Config, task: InMemoryTaskWrapper, split: int) -> Success:
+def _fit(config: Config, task: InMemoryTaskWrapper, split: int, memory: float | None) -> Success:
     version = code_version(config.libraries, config.family == TabPackModel.ag_key)
     if version != config.version:
         raise RuntimeError(f"the worker has {version}, but the run has {config.version}")
     _prepare_process()
+    # Set on the worker's copy, since memory is no part of a job's key. None means the machine's.
+    config.experiment.method_kwargs["fit_kwargs"]["memory_limit"] = memory
     repeat, fold = divmod(split, OUTER_FOLDS)
     name = task.metadata.tabarena_task_name
     with (
