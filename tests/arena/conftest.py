@@ -1,15 +1,24 @@
 import contextlib
+import gc
 import json
+import logging
+import os
+import pickle
 import resource
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import tabarena_configs
-from tabarena_configs import Table
+from tabarena_configs import Table, sweep
+from tabarena_configs.jobs import Job
+from tabarena_configs.tasks import Task
+from tabarena_configs.worker import fit_job
 
 TINY = {"n_members": 2, "max_steps": 20}
 
@@ -84,3 +93,33 @@ def file_size_limit():
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
     return limit
+
+
+@pytest.fixture
+def in_process(monkeypatch, caplog):
+    """Fit jobs here, for tests that are not about workers: a new one imports for seconds."""
+
+    def fit_here(jobs, memory=None):
+        for job in jobs:
+            config, table = pickle.loads(pickle.dumps((job.config, job.task.wrapper)))
+            with mock.patch.dict(os.environ):  # AutoGluon leaves its memory limit there.
+                outcome = fit_job(config, table, job.split, memory)
+            yield job, outcome
+
+    monkeypatch.setattr(sweep, "run_locally", fit_here)
+    caplog.set_level(logging.ERROR, "autogluon")  # As a fit does, but undone after the test.
+    gc.freeze()  # Likewise.
+    yield fit_here
+    gc.unfreeze()
+
+
+@pytest.fixture(scope="session")
+def stub_jobs():
+    """One job for each number of GPUs, which a worker can load without importing a model."""
+
+    def make(*gpus):
+        task = Task("stub", "stub", None, len(gpus), has_fixed_splits=False)
+        configs = [SimpleNamespace(cpus=1, gpus=n) for n in gpus]
+        return [Job(config, task, split, "key") for split, config in enumerate(configs)]
+
+    return make

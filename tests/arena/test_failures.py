@@ -11,7 +11,7 @@ from tabarena_configs.tasks import make_tasks
 
 
 def test_failed_job_is_listed_and_ranked_like_rf_while_the_sweep_goes_on(
-    tmp_path, make_table, write_tables, arguments, capsys
+    tmp_path, make_table, write_tables, arguments, capsys, in_process
 ):
     tables = [make_table(name="huge"), make_table(name="fine")]
     tables[0].data["y"] *= 1e200  # Its squared error overflows, whatever the model.
@@ -28,7 +28,7 @@ def test_failed_job_is_listed_and_ranked_like_rf_while_the_sweep_goes_on(
     assert board.loc["TABPACK (default)", ["imputed", "rank"]].tolist() == [1, 1.25]
 
 
-def test_random_config_never_stands_in_for_a_failed_default(tmp_path, make_table):
+def test_random_config_never_stands_in_for_a_failed_default(tmp_path, make_table, in_process):
     budget = jobs.Budget(time_limit=60, cpus=1, gpus=0)
     default, *random = jobs.tabpack_configs(2, {"n_members": 2, "max_steps": 20}, budget)
     broken = dataclasses.replace(default, version="other")
@@ -43,3 +43,10 @@ def test_random_config_never_stands_in_for_a_failed_default(tmp_path, make_table
     nothing.write(tmp_path)
     assert pd.read_csv(tmp_path / "leaderboard.csv").empty
     assert len(pd.read_csv(tmp_path / "failures.csv")) == 1
+
+
+def test_fit_is_held_to_its_memory_and_runs_again_with_more(make_table, run, in_process, capsys):
+    assert len(run([make_table()], memory=0.01).failures) == 1
+    assert run([make_table()], memory=1000).failures.empty
+    run([make_table()])
+    assert "1 already done" in capsys.readouterr().err

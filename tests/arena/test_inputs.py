@@ -36,7 +36,7 @@ def refusal(data, arguments, capsys):
     return refuse
 
 
-def test_awkward_table_fits_with_every_column(run):
+def test_awkward_table_fits_with_every_column(run, in_process):
     rng = np.random.default_rng(0)
     x = rng.normal(size=150)
     gap = np.arange(150) % 11 == 0
@@ -132,6 +132,7 @@ def test_bad_manifest_gets_one_line(data, refusal, manifest, message):
         (["--n-configs", "-1"], "n_configs"),
         (["--time-limit", "nan"], "time_limit"),
         (["--cpus", "100000"], "100000 CPUs"),
+        (["--memory", "0"], "memory must be a positive"),
         (["--gpus", "1000"], "1000 GPUs"),
         (["--hyperparameters", '{"n_memebers": 2}'], "n_memebers"),
         (["--baselines", "LiteGBM"], "'LiteGBM' is not recognized"),

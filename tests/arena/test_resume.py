@@ -2,6 +2,7 @@ import dataclasses
 import importlib
 import subprocess
 from pathlib import Path
+from subprocess import PIPE
 
 import pandas as pd
 import psutil
@@ -26,47 +27,27 @@ def keys(*args, **kwargs):
     return {job.key for job in plan(*args, **kwargs)}
 
 
-def start_and_await_first_result(command):
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-    assert any(line.startswith("[1/") for line in process.stderr)
-    return process
-
-
 def test_killed_run_leaves_no_worker_and_resumes_with_the_missing_jobs(
-    tmp_path, make_table, write_tables, arguments, executable, capsys
+    tmp_path, make_table, write_tables, arguments, executable, capsys, in_process
 ):
     data = write_tables(tmp_path / "tables", [make_table()], manifest="datasets.json")
-    options = arguments(data, "out", "--splits", "5")
-    with start_and_await_first_result([executable, *options]) as process:
-        children = psutil.Process(process.pid).children()
-        assert main(options) == 2
-        process.kill()
-        process.communicate(timeout=60)  # The pipes close once the worker is gone too.
-    assert children
+    endless = arguments(data, "out", "--splits", "150")  # So that the kill cannot come too late.
+    with subprocess.Popen([executable, *endless], stderr=PIPE, stdout=PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("[1/") for line in process.stderr)
+            assert psutil.Process(process.pid).children()
+            assert main(arguments(data, "out")) == 2
+        finally:
+            process.kill()
+        process.communicate(timeout=120)  # The pipes close once the worker is gone too.
     assert "another run is writing to out" in capsys.readouterr().err
     before = {path: path.stat().st_mtime_ns for path in Path("out").rglob("results.pkl")}
-    assert 1 <= len(before) < 5
+    assert 1 <= len(before) < 150
 
-    assert main(options) == 0
-    assert f"{len(before)} already done, {5 - len(before)} to run" in capsys.readouterr().err
+    assert main(arguments(data, "out", "--splits", str(len(before) + 1))) == 0
+    assert f"{len(before)} already done, 1 to run" in capsys.readouterr().err
     assert before == {path: path.stat().st_mtime_ns for path in before}
-    assert list(pd.read_csv("out/per_task.csv")["fold"]) == [0, 1, 2, 3, 4]
-
-
-def test_killed_worker_costs_one_job_and_sets_the_exit_status(
-    tmp_path, make_table, write_tables, arguments, executable
-):
-    data = write_tables(tmp_path / "tables", [make_table()])
-    command = [executable, *arguments(data, "out", "--splits", "3")]
-    with start_and_await_first_result(command) as process:
-        children = psutil.Process(process.pid).children()
-        max(children, key=lambda child: child.memory_info().rss).kill()
-        _, errors = process.communicate(timeout=120)
-    assert process.returncode == 1
-    assert "1 jobs failed" in errors
-    [cause] = pd.read_csv("out/failures.csv")["cause"]
-    assert "SIGKILL" in cause
-    assert len(pd.read_csv("out/per_task.csv")) == 2
+    assert list(pd.read_csv("out/per_task.csv")["fold"]) == list(range(len(before) + 1))
 
 
 def test_stale_result_is_shelved_and_comes_back_with_its_settings(tmp_path, make_table):

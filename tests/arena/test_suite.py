@@ -34,7 +34,7 @@ def test_suite_has_the_official_number_of_splits(suite, n_splits):
     assert sum(task.n_splits for task in tasks) == n_splits
 
 
-def test_suite_results_carry_the_openml_id_and_meet_the_published_ones(run):
+def test_suite_results_carry_the_openml_id_and_meet_the_published_ones(run, in_process):
     report = run(suite="tabarena-lite", tasks=["diabetes"])
     assert list(report.leaderboard["method"]) == ["TABPACK (default)", "RF (default)"]
     assert Path("out/data/TabPack_c1_default_BAG_L1/363629/0_0/results.pkl").exists()
