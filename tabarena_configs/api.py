@@ -10,8 +10,8 @@ import pandas as pd
 from autogluon.common.utils.resource_utils import ResourceManager
 from filelock import FileLock, Timeout
 
-from tabarena_configs import jobs
 from tabarena_configs.errors import InputError, describe
+from tabarena_configs.jobs import Budget, configs_of_baseline, configs_of_tabpack, make_jobs
 from tabarena_configs.manifest import read_tables, select
 from tabarena_configs.published import load_published
 from tabarena_configs.report import Report, make_report
@@ -45,13 +45,61 @@ def run(
 ) -> Report:
     """Benchmark TabPack under TabArena's protocol, reusing the results already in `out`.
 
-    `data` is a list of tables or a directory with a manifest. The other arguments are the options
-    of `tabpack-arena run`. Bad input raises `InputError` before any fit; a failed job does not
-    raise, and is listed in the report.
+    A job is one config, fitted as an 8-fold bag on one outer split. The keywords are the options
+    of ``tabpack-arena run``.
 
-        table = Table("houses", frame, target="price", problem_type="regression")
-        report = run([table], out="results", n_configs=2, time_limit=60, baselines=["LightGBM"])
-        print(report.leaderboard)
+    Parameters
+    ----------
+    data : sequence of Table, str or Path, optional
+        Tables, or a directory of Parquet files with a ``tasks.json`` or ``datasets.json``.
+    out : str or Path
+        The directory for the raw results, the CSV files and the plots.
+    suite : {"tabarena-lite", "tabarena"}, optional
+        An official suite to download and run instead of `data`.
+    tasks : sequence of str, default=()
+        The names of the tasks to run. Empty means all.
+    use : str, optional
+        Run only the tasks whose manifest entry has this ``use``.
+    splits : int, default=1
+        The number of outer splits of a table without a column ``is_test``.
+    n_configs : int, default=200
+        The number of TabPack's random configs. With 0, only the default runs.
+    hyperparameters : mapping, optional
+        Values to set in TabPack's default and in every random config.
+    baselines : sequence of str, default=()
+        Models in TabArena's registry to run as well, such as ``"LightGBM"``.
+    baseline_configs : int, default=0
+        The number of random configs of each baseline.
+    published : DataFrame, str or Path, optional
+        Errors to rank the run among, or a CSV file of them. It needs the columns ``dataset``,
+        ``method`` and ``metric_error``, and ``fold`` unless every table has ``is_test``.
+    time_limit : float, default=3600
+        Seconds for one job.
+    cpus : int, optional
+        CPUs for one job. The default is this machine's, up to 8.
+    gpus : int, optional
+        GPUs for one job. The default is 1 if this machine has one.
+    memory : float, optional
+        GB for one job. The default is the machine's or, on Ray, the job's share of a node's.
+    ray : str, optional
+        The address of a Ray cluster, or ``"local"`` to start one. Without it, jobs run one at a
+        time.
+
+    Returns
+    -------
+    Report
+        The leaderboard, the errors on each split, and the failed jobs, which do not raise.
+
+    Raises
+    ------
+    InputError
+        Before any fit, if the tables, the options or the environment cannot work.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> table = Table("diabetes", load_diabetes(as_frame=True).frame, "target", "regression")
+    >>> report = run([table], out="results", n_configs=2, time_limit=20)  # doctest: +SKIP
     """
     if (data is None) == (suite is None):
         raise InputError("give either data or a suite")
@@ -68,15 +116,15 @@ def run(
         raise InputError(f"memory must be a positive number of GB, not {memory!r}")
 
     budget = _budget(time_limit, cpus, gpus, is_local=ray in (None, "local"))
-    configs = jobs.tabpack_configs(n_configs, dict(hyperparameters or {}), budget)
+    configs = configs_of_tabpack(n_configs, dict(hyperparameters or {}), budget)
     for name in baselines:
-        configs += jobs.baseline_configs(name, baseline_configs, budget)
+        configs += configs_of_baseline(name, baseline_configs, budget)
     if suite is not None:
         chosen, published = load_suite(suite, tasks)
     else:
         chosen = make_tasks(_tables(data, tasks, use), splits)
     reference = None if published is None else load_published(published, chosen)
-    planned = jobs.make_jobs(configs, chosen)
+    planned = make_jobs(configs, chosen)
 
     with _exclusive(Path(out)):
         store = Store(Path(out))
@@ -100,7 +148,7 @@ def _check_count(name: str, value: int, least: int) -> None:
         raise InputError(f"{name} must be an integer of {least} or more, not {value!r}")
 
 
-def _budget(time_limit: float, cpus: int | None, gpus: int | None, is_local: bool) -> jobs.Budget:
+def _budget(time_limit: float, cpus: int | None, gpus: int | None, is_local: bool) -> Budget:
     if not 0 < time_limit < math.inf:
         raise InputError(f"time_limit must be a positive number of seconds, not {time_limit!r}")
     cpus_here = ResourceManager.get_cpu_count()
@@ -112,7 +160,7 @@ def _budget(time_limit: float, cpus: int | None, gpus: int | None, is_local: boo
     for kind, asked, present in (("CPUs", cpus, cpus_here), ("GPUs", gpus, gpus_here)):
         if is_local and asked > present:
             raise InputError(f"a job asks for {asked} {kind}, but this machine has {present}")
-    return jobs.Budget(time_limit, cpus, gpus)
+    return Budget(time_limit, cpus, gpus)
 
 
 @contextlib.contextmanager

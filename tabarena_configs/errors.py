@@ -4,7 +4,10 @@ from importlib.util import find_spec
 
 
 class InputError(ValueError):
-    """The tables, options or environment of a run cannot work."""
+    """The tables, options or environment of a run cannot work.
+
+    It is raised before any fit, with a message of one line that names the cause.
+    """
 
 
 def missing_extra() -> str | None:

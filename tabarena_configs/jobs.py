@@ -59,7 +59,7 @@ class Job:
         return f"{self.config.experiment.name} on {self.task.name}, split {self.split}"
 
 
-def tabpack_configs(n: int, hyperparameters: dict[str, Any], budget: Budget) -> list[Config]:
+def configs_of_tabpack(n: int, hyperparameters: dict[str, Any], budget: Budget) -> list[Config]:
     """TabPack's default and `n` random configs, all with `hyperparameters` pinned."""
     try:
         # The round trip leaves plain types, which TabArena's YAML needs.
@@ -71,7 +71,7 @@ def tabpack_configs(n: int, hyperparameters: dict[str, Any], budget: Budget) -> 
     return _configs(tabpack_info, generator, n, budget)
 
 
-def baseline_configs(name: str, n: int, budget: Budget) -> list[Config]:
+def configs_of_baseline(name: str, n: int, budget: Budget) -> list[Config]:
     """The default and `n` random configs of a model in TabArena's registry."""
     try:
         info = get_model_info_from_name(name)

@@ -19,13 +19,39 @@ from tabpack_core.base.files import replacing
 
 @dataclass(frozen=True)
 class Report:
-    """The content of `leaderboard.csv`, `per_task.csv` and `failures.csv`."""
+    """The results of a run, as its three CSV files hold them.
+
+    Parameters
+    ----------
+    leaderboard, per_task, failures : DataFrame
+        Kept as the attributes of the same names.
+
+    Attributes
+    ----------
+    leaderboard : DataFrame
+        One row for each ``method``: ``elo`` with its 95% interval (``elo+``, ``elo-``), the mean
+        ``rank``, ``winrate``, the median ``time_train_s`` and ``time_infer_s``, the number of
+        ``imputed`` splits, and ``source`` (``"run"`` or ``"published"``).
+    per_task : DataFrame
+        One row for each ``dataset``, split (``fold``) and ``method`` of the run: the ``metric``,
+        the test error ``metric_error``, the validation error ``metric_error_val``, both times and,
+        if there are published errors, the ``published_error`` of the method of that name.
+    failures : DataFrame
+        One row for each failed job: ``dataset``, ``fold``, ``config``, ``cause``, ``traceback``.
+    """
 
     leaderboard: pd.DataFrame
     per_task: pd.DataFrame
     failures: pd.DataFrame
 
     def write(self, out: Path) -> None:
+        """Write the CSV files and the plots. If that fails, the old ones stay as they were.
+
+        Parameters
+        ----------
+        out : Path
+            An existing directory.
+        """
         tables = {f"{name}.csv": to_csv(frame) for name, frame in vars(self).items()}
         plots = draw_plots(self.leaderboard)
         # No file is replaced before all are written, so that a full disk cannot mix two runs.

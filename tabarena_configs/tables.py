@@ -21,10 +21,19 @@ _NUMBER_KINDS = ("integer", "floating", "mixed-integer-float", "decimal", "boole
 
 @dataclass(frozen=True)
 class Table:
-    """One task: `data` holds the features, the column `target` and optionally `is_test`.
+    """One task of a run.
 
-    `problem_type` is "binary", "multiclass" or "regression". A boolean column `is_test` fixes
-    the split and is not a feature.
+    Parameters
+    ----------
+    name : str
+        The task's name in the results, and in the published errors.
+    data : DataFrame
+        The features and the target. A boolean column ``is_test`` fixes the split and is not a
+        feature. Row order decides the inner folds, and the index is ignored.
+    target : str
+        The name of the column to predict. It must have no missing values.
+    problem_type : {"binary", "multiclass", "regression"}
+        Sets the error: 1 - AUC, log loss or RMSE.
     """
 
     name: str

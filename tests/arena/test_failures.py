@@ -30,7 +30,7 @@ def test_failed_job_is_listed_and_ranked_like_rf_while_the_sweep_goes_on(
 
 def test_random_config_never_stands_in_for_a_failed_default(tmp_path, make_table, in_process):
     budget = jobs.Budget(time_limit=60, cpus=1, gpus=0)
-    default, *random = jobs.tabpack_configs(2, {"n_members": 2, "max_steps": 20}, budget)
+    default, *random = jobs.configs_of_tabpack(2, {"n_members": 2, "max_steps": 20}, budget)
     broken = dataclasses.replace(default, version="other")
     planned = jobs.make_jobs([broken, *random], make_tasks([make_table()], 1))
     store = Store(tmp_path)

@@ -18,8 +18,8 @@ BUDGET = jobs.Budget(time_limit=60, cpus=1, gpus=0)
 
 
 def plan(table, hyperparameters=None, budget=BUDGET, splits=1, n_configs=0):
-    configs = jobs.tabpack_configs(n_configs, hyperparameters or {}, budget)
-    configs += jobs.baseline_configs("LightGBM", 0, budget)
+    configs = jobs.configs_of_tabpack(n_configs, hyperparameters or {}, budget)
+    configs += jobs.configs_of_baseline("LightGBM", 0, budget)
     return jobs.make_jobs(configs, make_tasks([table], splits))
 
 
