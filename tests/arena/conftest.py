@@ -88,7 +88,8 @@ def file_size_limit():
         before = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
         try:
-            yield
+            with mock.patch.object(sys, "dont_write_bytecode", True):  # It would be cut short too.
+                yield
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 

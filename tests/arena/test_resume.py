@@ -31,7 +31,7 @@ def test_killed_run_leaves_no_worker_and_resumes_with_the_missing_jobs(
     tmp_path, make_table, write_tables, arguments, executable, capsys, in_process
 ):
     data = write_tables(tmp_path / "tables", [make_table()], manifest="datasets.json")
-    endless = arguments(data, "out", "--splits", "150")  # So that the kill cannot come too late.
+    endless = arguments(data, "out", "--splits", "60")  # So that the kill cannot come too late.
     with subprocess.Popen([executable, *endless], stderr=PIPE, stdout=PIPE, text=True) as process:
         try:
             assert any(line.startswith("[1/") for line in process.stderr)
@@ -42,7 +42,7 @@ def test_killed_run_leaves_no_worker_and_resumes_with_the_missing_jobs(
         process.communicate(timeout=120)  # The pipes close once the worker is gone too.
     assert "another run is writing to out" in capsys.readouterr().err
     before = {path: path.stat().st_mtime_ns for path in Path("out").rglob("results.pkl")}
-    assert 1 <= len(before) < 150
+    assert 1 <= len(before) < 60
 
     assert main(arguments(data, "out", "--splits", str(len(before) + 1))) == 0
     assert f"{len(before)} already done, 1 to run" in capsys.readouterr().err
