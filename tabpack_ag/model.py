@@ -19,6 +19,7 @@ from tabpack_ag.curves import CURVE_PARAMETERS, LearningCurves
 from tabpack_ag.memory import estimate_footprint
 from tabpack_ag.search_space import search_space
 from tabpack_core.base.deadline import Deadline
+from tabpack_core.base.resources import count_cores
 from tabpack_core.base.targets import Task
 from tabpack_core.data.inputs import as_frame
 from tabpack_core.data.rows import Rows
@@ -144,6 +145,10 @@ class TabPackModel(AbstractTorchModel):
         """Return the bytes that AutoGluon lets this model use. The plan shrinks to fit them."""
         ratio = self.params_aux.get("max_memory_usage_ratio")
         return None if ratio is None else int(ratio * ResourceManager.get_available_virtual_mem())
+
+    def _get_default_resources(self) -> tuple[int, float]:
+        cpus, gpus = super()._get_default_resources()
+        return min(cpus, count_cores(None)), gpus
 
     def _selection_metric(self, chosen: str | Scorer | None, task: Task) -> Metric | None:
         if isinstance(chosen, str):

@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from os import PathLike
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
@@ -18,8 +20,10 @@ from tabpack_core.base.deadline import Deadline
 from tabpack_core.base.members import Number
 from tabpack_core.base.settings import Settings, check_n_jobs, check_time_limit
 from tabpack_core.base.targets import Task
-from tabpack_core.data.inputs import align_columns, as_frame
+from tabpack_core.data.inputs import align_columns, as_frame, unmask
 from tabpack_core.data.rows import Rows, as_floats
+from tabpack_core.ensemble import Ensemble
+from tabpack_core.report import Report
 from tabpack_core.selection.scorers import make_metric
 
 if TYPE_CHECKING:
@@ -40,13 +44,22 @@ class _TabPack(BaseEstimator, ABC):
     max_ensemble_size: int | None = None
     patience: int | None = None
     ensemble_patience: int | None = None
-    random_state: int | np.random.RandomState | None = None
+    random_state: int | np.random.RandomState | np.random.Generator | None = None
     n_jobs: int | None = None
     device: str = "auto"
     verbose: int = 0
+    ensemble_: Ensemble = field(init=False)
+    report_: Report = field(init=False)
 
     def fit(
-        self, X: Any, y: Any, *, X_val: Any = None, y_val: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Train and select an ensemble. With no validation rows, some rows are held out.
 
@@ -62,6 +75,8 @@ class _TabPack(BaseEstimator, ABC):
         hyperparameters = {item.name: getattr(self, item.name) for item in fields(Settings)}
         if isinstance(self.random_state, np.random.RandomState):
             hyperparameters["random_state"] = self.random_state.randint(2**31)
+        if isinstance(self.random_state, np.random.Generator):
+            hyperparameters["random_state"] = self.random_state.integers(2**31)
         settings = Settings.parse(hyperparameters)
         hardware = find_hardware(self.device, check_n_jobs(self.n_jobs))
         if not isinstance(self.verbose, Integral):
@@ -70,6 +85,8 @@ class _TabPack(BaseEstimator, ABC):
             raise ValueError("TabPack requires y to be passed, but the target y is None.")
         if (X_val is None) != (y_val is None):
             raise ValueError("Pass both X_val and y_val, or neither.")
+        if X_val is None and sample_weight_val is not None:
+            raise ValueError("sample_weight_val needs X_val and y_val.")
 
         frame, names = as_frame(X)
         given = [column_or_1d(_unwrap(t), warn=True) for t in (y, y_val) if t is not None]
@@ -77,7 +94,7 @@ class _TabPack(BaseEstimator, ABC):
         rows, validation = Rows.check(frame, targets[0], sample_weight), None
         if X_val is not None:
             aligned = align_columns(X_val, names, frame.shape[1])
-            validation = Rows.check(aligned, targets[1], None, "_val")
+            validation = Rows.check(aligned, targets[1], sample_weight_val, "_val")
         metric = make_metric(self.metric, task)
 
         def keep(result: FitResult) -> None:
@@ -204,6 +221,13 @@ class TabPackRegressor(RegressorMixin, _TabPack):
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        predictions = self.predict(X)
+        if not (levels := self.ensemble_.task.quantiles):
+            return float(r2_score(y, predictions, sample_weight=sample_weight))
+        pairs = zip(predictions.T, levels, strict=True)
+        return fmean(d2_pinball_score(y, p, alpha=q, sample_weight=sample_weight) for p, q in pairs)
+
     def _read_targets(self, given: list[np.ndarray]) -> tuple[Task, list[np.ndarray]]:
         levels = None
         if self.quantiles is not None:
@@ -220,4 +244,4 @@ def _unwrap(y: Any) -> np.ndarray:
         return y.to_numpy()
     if isinstance(y, list | tuple) and any(isinstance(label, str) for label in y):
         return np.array(y, dtype=object)
-    return np.asarray(y)
+    return unmask(y)

@@ -48,7 +48,14 @@ def _move_numbers_to_arrays(header: dict[str, Any], arrays: Arrays) -> State:
     return header | {"columns": columns, "statistics": [own for own, *_ in statistics]}, arrays
 
 
+def _add_spellings(header: dict[str, Any], arrays: Arrays) -> State:
+    plain = {"spelling": "", "is_percent": False, "strays": []}
+    columns = [old if "levels" in old else old | plain for old in header["columns"]]
+    return header | {"columns": columns}, arrays
+
+
 MIGRATIONS: dict[int, Callable[[dict[str, Any], Arrays], State]] = {
     1: _add_pairs,
     2: _move_numbers_to_arrays,
+    3: _add_spellings,
 }

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # A dict is an object with exactly those keys, a list has items of one form, and a tuple offers
 # alternatives.
-NUMERIC_COLUMN = {"position": int, "kind": str}
-CATEGORY = NUMERIC_COLUMN | {"levels": [str], "n_one_hot": int, "flags_missing": bool}
+_COLUMN = {"position": int, "kind": str}
+NUMERIC_COLUMN = _COLUMN | {"spelling": str, "is_percent": bool, "strays": [str]}
+CATEGORY = _COLUMN | {"levels": [str], "n_one_hot": int, "flags_missing": bool}
 TASK = {
     "classes": ([(str, bool, float)], None),
     "quantiles": ([float], None),

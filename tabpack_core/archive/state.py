@@ -12,28 +12,41 @@ from tabpack_core.archive import schema
 from tabpack_core.archive.migrations import MIGRATIONS
 from tabpack_core.archive.schema import pick
 from tabpack_core.base.arrays import Curves
+from tabpack_core.base.files import replacing
 from tabpack_core.base.members import Member, check_value
 from tabpack_core.base.network import Selected, member_shapes
 from tabpack_core.base.table import Arrays
 from tabpack_core.base.targets import Task
+from tabpack_core.data.columns import Column
 from tabpack_core.data.encoder import Encoder
+from tabpack_core.data.levels import Category
 from tabpack_core.data.numeric import RANKED, Numbers
-from tabpack_core.data.reader import Category, Column
 from tabpack_core.data.statistics import Statistic
 
 Parts = tuple[list[str] | None, Encoder, Task, Sequence[Selected]]
 
 
 def write(path: str | PathLike[str], header: str, arrays: Arrays) -> None:
-    with Path(path).open("wb") as file:
+    with replacing(path) as file:
         np.savez(file, header=np.frombuffer(header.encode(), np.uint8), **arrays)  # type: ignore[arg-type]
 
 
 def read(path: str | PathLike[str]) -> tuple[str, Arrays]:
-    with np.load(path, allow_pickle=False) as archive:
-        if "header" not in archive:
-            raise ValueError(f"{path} is not a saved TabPack ensemble.")
-        return archive["header"].tobytes().decode(), dict(archive)
+    with Path(path).open("rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+            return arrays.pop("header").tobytes().decode(), arrays
+        except MemoryError:
+            raise
+        except Exception as error:  # Damage takes the zip and array readers by every route.
+            cause = "it has no header" if isinstance(error, KeyError) else repr(error)
+            message = f"{path} is not a saved TabPack ensemble, or is damaged: {cause}."
+            raise ValueError(message) from error
+
+
+def describe_columns(columns: Sequence[Column]) -> list[dict[str, Any]]:
+    forms = (schema.CATEGORY if isinstance(c, Category) else schema.NUMERIC_COLUMN for c in columns)
+    return [*map(pick, columns, forms)]
 
 
 def to_state(
@@ -43,10 +56,7 @@ def to_state(
         "format_version": schema.FORMAT_VERSION,
         "names": names,
         "task": pick(task, schema.TASK),
-        "columns": [
-            pick(c, schema.CATEGORY if isinstance(c, Category) else schema.NUMERIC_COLUMN)
-            for c in encoder.columns
-        ],
+        "columns": describe_columns(encoder.columns),
         "statistics": [statistic.columns for statistic in encoder.statistics],
         "selected": [
             {"member": pick(s.member, schema.MEMBER), "step": s.step, "weight": s.weight}
@@ -70,7 +80,7 @@ def from_state(text: str, arrays: Arrays) -> Parts:
             for earlier in range(version, schema.FORMAT_VERSION):
                 header, arrays = MIGRATIONS[earlier](header, arrays)
             return _build(header, arrays)
-    except (LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"The saved model is damaged or incomplete: {cause}.") from error
     raise ValueError(

@@ -37,7 +37,7 @@ class Runs:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        return (self.counts.cumsum() - self.counts)[:, None]
+        return (self.counts.cumsum(dtype=np.int64) - self.counts)[:, None]
 
     @cached_property
     def _halves(self) -> list[np.ndarray]:

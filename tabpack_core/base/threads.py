@@ -1,5 +1,6 @@
 """Running one task on each core. Small matmuls do not spread over cores, but tasks do."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,9 @@ class _SerialBlas:
     """Holds BLAS to one thread. The setting is the whole process's, so the last user resets it."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
         self._lock, self._limits, self._n_users = Lock(), ExitStack(), 0
 
     def __enter__(self) -> None:
@@ -33,6 +37,8 @@ class _SerialBlas:
 
 
 serial_blas = _SerialBlas()
+if hasattr(os, "register_at_fork"):  # Another thread may hold the lock as the process forks.
+    os.register_at_fork(after_in_child=serial_blas.reset)
 
 
 @cache

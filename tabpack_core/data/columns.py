@@ -1,23 +1,30 @@
-"""Reading a user's column, in whatever dtype, as numbers or as level names."""
+"""Reading a user's column, in whatever dtype, as numbers or as levels."""
 
-import re
 from collections.abc import Sequence
-from datetime import datetime
-from numbers import Integral, Real
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
-_KINDS = {
-    **dict.fromkeys(["floating", "integer", "mixed-integer-float", "decimal", "boolean"], "number"),
-    **dict.fromkeys(["datetime", "datetime64", "date"], "time"),
-    **dict.fromkeys(["timedelta", "timedelta64"], "duration"),
-}
-_SAMPLE_ROWS, _FEW_ROWS = 10_000, 1000
-# Text with fewer distinct values than this loses nothing as a category.
-_FEW_VALUES = 33
+from tabpack_core.data.cells import MISSING, PARSERS
+
+_FEW_ROWS = 1000
+_STORED = {**dict.fromkeys("biuf", "number"), "M": "time", "m": "duration"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """The column at `position` of the training frame: a "number", "time" or "duration"."""
+
+    position: int
+    kind: str
+    spelling: str = ""
+    """How its text was read, if it had any that tells: a key of `PARSERS`."""
+    is_percent: bool = False
+    strays: Sequence[str] = ()
+    """The text, other than the usual, that stood for a missing value."""
 
 
 class Source(NamedTuple):
@@ -26,8 +33,10 @@ class Source(NamedTuple):
     name: Any
     values: Any
 
-    def series(self, rows: np.ndarray | slice) -> pd.Series:
-        return pd.Series(self.values[rows], dtype=self.values.dtype, copy=False)
+    @property
+    def stored_kind(self) -> str | None:
+        """The kind that its dtype gives it, if any."""
+        return _STORED.get(self.values.dtype.kind)
 
 
 def split_columns(X: pd.DataFrame, is_number: Sequence[bool] | None = None) -> list[Source]:
@@ -41,7 +50,7 @@ def split_columns(X: pd.DataFrame, is_number: Sequence[bool] | None = None) -> l
             arrays = dict(zip(plain, part.to_numpy(np.float64).T, strict=True))
     for at, name in enumerate(names):
         if at not in arrays:
-            arrays[at] = X[name].to_numpy() if isinstance(dtypes[at], np.dtype) else X[name].array
+            arrays[at] = X[name].values if isinstance(dtypes[at], np.dtype) else X[name].array
     return [Source(name, arrays[at]) for at, name in enumerate(names)]
 
 
@@ -49,90 +58,59 @@ def _is_plain(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def find_kind(source: Source) -> str:
-    """Return "number", "numeral", "time", "duration" or "category", whatever the storage.
-
-    Numerals are numbers kept as text, among which a stray token such as "?" means missing.
-    """
-    dtype = source.values.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        return "category"
-    if dtype.kind in "biuf":
-        return "number"
-    if dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: column {source.name!r}.")
-    column = source.series(slice(None))
-    inferred = "string" if dtype == "string" else infer_dtype(column)
-    if inferred.startswith(("mixed", "unknown")):  # Or only the missing values are of another type.
-        inferred = infer_dtype(column.dropna().astype(object))
-    if inferred in _KINDS:
-        return _KINDS[inferred]
-    return "numeral" if _holds_numerals(source) else "category"
-
-
-def _holds_numerals(source: Source) -> bool:
-    n_rows = len(source.values)
-    indices, values = read_levels(source, np.arange(0, n_rows, n_rows // _SAMPLE_ROWS + 1))
-    if len(values) < _FEW_VALUES:
-        return False
-    numbers = _parse(pd.Series(values, dtype=object))
-    rarely_repeats = len(values) > 0.8 * int(np.count_nonzero(indices >= 0))
-    if np.isnan(numbers).mean() < 0.1:
-        # Whole numbers that repeat are often codes, such as postcodes.
-        return rarely_repeats or bool((numbers[np.isfinite(numbers)] % 1 > 0).any())
-    if rarely_repeats and all(re.fullmatch(r"-?\d[\d.]*(,[\d.]+)*", str(v)) for v in values):
-        raise ValueError(
-            f"Column {source.name!r} holds numbers written with commas, such as "
-            f"{values[np.isnan(numbers)][0]!r}, which could mark decimals or thousands. Convert "
-            "it to numbers, or to the category dtype."
-        )
-    return False
-
-
-def _parse(column: pd.Series) -> np.ndarray:
-    objects = column.astype(object)
-    # pandas only says which values are numbers: its own parser rounds the last digit.
-    is_number = pd.to_numeric(objects, errors="coerce").notna().to_numpy()
-    return np.where(is_number, objects.to_numpy(), np.nan).astype(np.float64)
-
-
-def read_numbers(source: Source, rows: np.ndarray | slice, kind: str) -> np.ndarray:
+def read_numbers(source: Source, rows: np.ndarray, column: Column) -> np.ndarray:
     """Return `rows` as float64, with times in seconds and NaN for what is missing."""
-    values = source.values
-    if kind == "number" and values.dtype.kind in "biuf":
+    values, stored = source.values[rows], source.stored_kind
+    if stored == "number" and column.kind in ("number", "numeral"):
         if isinstance(values, np.ndarray):
-            return values[rows].astype(np.float64, copy=False)
-        return np.asarray(values[rows].to_numpy(np.float64, na_value=np.nan))
-    column = source.series(rows)
-    if column.isna().all():
-        return np.full(len(column), np.nan)
-    try:
-        return _parse(column) if kind == "numeral" else _convert(column, kind)
-    except (TypeError, ValueError, AttributeError) as error:
+            return values.astype(np.float64, copy=False)
+        return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
+    if stored == column.kind and not isinstance(values.dtype, pd.ArrowDtype):
+        # With a zone too, since `values` are in UTC.
+        spans = pd.Series(values, copy=False).values
+        spans = spans - np.datetime64(0, "s") if stored == "time" else spans
+        return np.asarray(spans / np.timedelta64(1, "s"))
+    if column.kind == "numeral":  # Up to format version 2, all other text was a missing value.
+        objects = np.asarray(values, object)
+        is_number = pd.notna(pd.to_numeric(objects, errors="coerce"))
+        return np.where(is_number, objects, np.nan).astype(np.float64)
+    if column.kind == "number" and column.spelling != "comma" and not stored:
+        with suppress(TypeError, ValueError):
+            return np.asarray(values, object).astype(np.float64)
+    return _parse(source, rows, column)
+
+
+def _parse(source: Source, rows: np.ndarray, column: Column) -> np.ndarray:
+    indices, cells = read_cells(source, rows)
+    parse = next(
+        p for k, p in PARSERS.items() if k[0] == column.kind and column.spelling in ("", k[1])
+    )
+    numbers, unread = [*map(parse, cells), None], []
+    for at, cell in enumerate(cells):
+        if isinstance(cell, str) and cell.endswith("%") and not column.is_percent:
+            numbers[at] = None  # 5% could be the training column's 5 or its 0.05.
+        if numbers[at] is None and not is_missing(cell) and str(cell) not in column.strays:
+            unread.append(at)
+    # A few strays are missing values, as they are in a fit. More are another kind of column.
+    if unread and (np.isin(indices, unread).sum() > max(1, len(rows) / 100) or len(rows) == 1):
         raise ValueError(
-            f"Column {source.name!r} held {kind}s in fit, but not now: {error}"
-        ) from None
+            f"Column {source.name!r} held {column.kind}s in fit, but now has {cells[unread[0]]!r}. "
+            f"Convert it to {column.kind}s, or to the category dtype before the fit."
+        )
+    return np.array(numbers, np.float64)[indices]
 
 
-def _convert(column: pd.Series, kind: str) -> np.ndarray:
-    stored = column.dtype.kind
-    if stored not in "OU" + {"number": "", "time": "M", "duration": "m"}[kind]:
-        raise TypeError(f"its dtype is {column.dtype}")
-    if kind == "number":
-        return column.astype(object).where(column.notna(), np.nan).to_numpy(np.float64)
-    if kind == "duration":
-        spans = pd.TimedeltaIndex(column).to_numpy()
-    elif stored == "M":
-        spans = pd.DatetimeIndex(pd.to_datetime(column, utc=True)).values - np.datetime64(0, "s")
-    else:
-        # One by one, since a placeholder such as 9999-12-31 is beyond pandas' nanoseconds.
-        indices, values = pd.factorize(column)
-        times = (datetime.fromisoformat(v) if isinstance(v, str) else v for v in values)
-        return np.array([*(pd.Timestamp(time).timestamp() for time in times), np.nan])[indices]
-    return np.asarray(spans / np.timedelta64(1, "s"))
+def is_missing(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.lower() in MISSING
 
 
-def read_levels(source: Source, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+def read_cells(source: Source, rows: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """As `read_levels`, with the values as Python's objects, and text without outer spaces."""
+    indices, values = read_levels(source, rows)
+    return indices, [value.strip() if isinstance(value, str) else value for value in values]
+
+
+def read_levels(source: Source, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's index (-1 if missing) into the distinct values, in order of appearance."""
     if isinstance(source.values, pd.Categorical):
         # Through the codes: several times faster than factorizing the column, on few rows.
@@ -140,21 +118,14 @@ def read_levels(source: Source, rows: np.ndarray | slice) -> tuple[np.ndarray, n
         known = used >= 0
         indices = np.where(known, np.cumsum(known) - 1, -1)[indices]
         return indices, source.values.categories.to_numpy()[used[known]]
+    values = source.values[rows]
+    if values.dtype.name.startswith("dictionary"):  # Arrow would go by the dictionary's order.
+        values = np.asarray(values, object)
     try:
-        indices, values = pd.factorize(source.series(rows))
-    except TypeError as error:
+        indices, values = pd.factorize(values)
+    except (TypeError, NotImplementedError) as error:
         raise TypeError(
             f"Column {source.name!r}: each argument must be a string or a number, not an {error}."
         ) from None
-    return indices, values.to_numpy()
-
-
-def level_name(value: Any) -> str:
-    """Name a level so that 1, 1.0 and "1" match, as they do after a trip through a CSV file."""
-    if isinstance(value, str):
-        return str(value)
-    if isinstance(value, bool | np.bool_):
-        return str(bool(value))
-    if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
-        return str(int(value))  # type: ignore[call-overload]
-    return str(pd.Timestamp(value) if isinstance(value, np.datetime64) else value)
+    is_plain = isinstance(values, np.ndarray)
+    return indices, values if is_plain else np.fromiter(values, object, len(values))

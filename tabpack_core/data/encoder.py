@@ -6,10 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
+from tabpack_core.base.arrays import take
 from tabpack_core.base.table import Inputs, Layout
+from tabpack_core.data.columns import Column
+from tabpack_core.data.levels import Category
 from tabpack_core.data.numeric import Numbers
-from tabpack_core.data.reader import Category, Column, Raw
+from tabpack_core.data.reader import Raw
 from tabpack_core.data.statistics import Statistic, pair_keys
+
+# Every step updates all learned vectors, so only the most frequent levels have one.
+_MAX_EMBEDDED = 4096
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,9 @@ class Encoder:
 
     def layout(self, n_outputs: int) -> Layout:
         counts = self._slot_counts[self._slot_counts > 0]
-        levels = tuple(column.n_codes for column in self.many_levels.values())
+        levels = tuple(
+            min(len(column.levels), _MAX_EMBEDDED) + 1 for column in self.many_levels.values()
+        )
         return Layout(len(self._numeric_order), tuple(counts.tolist()), levels, n_outputs)
 
     @cached_property
@@ -85,13 +93,20 @@ class Encoder:
         codes, (n_one_hot, flags) = raw.codes.take(categories, 0), self._one_hot[:, categories]
         slots.append(codes * (codes <= n_one_hot) + (codes == 0) * (n_one_hot + 1) * flags)
         levels = raw.codes.take(self.places[list(self.many_levels)], 0)
-        return Inputs(numeric, np.concatenate(slots).take(order, 0), levels)
+        return Inputs(
+            numeric, np.concatenate(slots).take(order, 0), levels * (levels <= _MAX_EMBEDDED)
+        )
 
     def _look_up(self, statistic: Statistic, raw: Raw) -> np.ndarray:
         places = self.places[list(statistic.columns)]
         if self._is_number[statistic.columns[0]]:
             values = raw.numbers.take(places, 0)
-            features = statistic.look_up(self.numbers.scaled(values, places))
+            if statistic.keys.dtype.kind == "f":
+                features = statistic.interpolate(self.numbers.scaled(values, places))
+            else:
+                features = statistic.look_up(values)
             return np.where(np.isnan(values), np.float32(0), features)
         codes = [raw.codes.take([place], 0) for place in places]
-        return statistic.look_up(pair_keys(*codes) if codes[1:] else codes[0])
+        if codes[1:]:
+            return statistic.look_up(pair_keys(*codes))
+        return take(statistic.table, codes[0].take(0, 0), 1)

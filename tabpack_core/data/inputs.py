@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -14,34 +15,48 @@ MAX_CLASSES = 5_000
 
 
 def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
-    """Return `X` as a frame, and its column names if it has any."""
+    """Return `X` as a pandas frame, and its column names unless they are just positions."""
+    if not isinstance(X, pd.DataFrame | np.ndarray):
+        frame = nw.from_native(X, pass_through=True)
+        if isinstance(frame, nw.LazyFrame):
+            raise TypeError("X is a lazy frame. Collect it first.")
+        X = frame.to_pandas() if isinstance(frame, nw.DataFrame) else X
     if isinstance(X, pd.DataFrame):
         names = [str(name) for name in X.columns.tolist()]
         if len(set(names)) < len(names):
             repeated = pd.Index(names)[pd.Index(names).duplicated()]
             raise ValueError(f"X has repeated column names: {_some(repeated.unique().tolist())}.")
-        return X, None if names == [str(index) for index in range(len(names))] else names
+        return X, None if names == _positions(len(names)) else names
     if sparse.issparse(X):
         check_limits(X.shape[-1])
         check_free_memory(math.prod(X.shape) * X.dtype.itemsize, "The dense form of X")
         X = X.toarray()
     # Lists go as objects, or one string among them would turn every number into text.
-    array = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
+    array = np.asarray(X, dtype=object) if isinstance(X, list | tuple) else unmask(X)
     if array.ndim != 2:
         raise ValueError(
             f"X must have rows and columns, got shape {array.shape}. Reshape your data with "
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
         )
-    given = [str(name) for name in X.columns] if hasattr(X, "columns") else None
-    return pd.DataFrame(array, columns=given, copy=False), given
+    return pd.DataFrame(array, copy=False), None
+
+
+def unmask(values: Any) -> np.ndarray:
+    """Return a plain array, in which masked cells are missing."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    dtype = np.float64 if values.dtype.kind == "f" else object
+    return np.where(np.ma.getmask(values), np.nan, np.asarray(values).astype(dtype))
 
 
 def align_columns(X: Any, names: list[str] | None, n_columns: int) -> pd.DataFrame:
     """Return the training columns of `X`: by name if both have names, else by position."""
     frame, given = as_frame(X)
-    if names is None and isinstance(X, pd.DataFrame) and given is not None:
-        positional = [str(index) for index in range(n_columns)]
-        names = positional if set(positional) <= set(given) else None
+    # Whole numbers are names too, where they are those of the other side.
+    if names is None and given is not None and set(_positions(n_columns)) <= set(given):
+        names = _positions(n_columns)
+    if given is None and frame is X and names and set(names) <= set(_positions(frame.shape[1])):
+        given = _positions(frame.shape[1])
     if names is not None and given is not None and given != names:
         places = {name: index for index, name in enumerate(given)}
         if missing := [name for name in names if name not in places]:
@@ -63,6 +78,10 @@ def check_limits(n_columns: int, n_classes: int = 0) -> None:
             f"The target has {n_classes:,} classes; the limit is {MAX_CLASSES:,}. If it is a "
             "quantity, use regression."
         )
+
+
+def _positions(count: int) -> list[str]:
+    return [*map(str, range(count))]
 
 
 def _some(names: list[str]) -> str:

@@ -71,7 +71,7 @@ class _ScoreTest:
 def _most_frequent(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted keys to keep, and each row's place among them from 1, or 0.
 
-    Keys seen once stay. A training row learns from one other row, so a new row must too.
+    Keys seen once stay, for their frequency.
     """
     distinct, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
     is_kept = np.ones(len(distinct), bool)

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from tabpack_core.data.inputs import unmask
+
 _RARE_ROWS = 50
 
 
@@ -81,7 +83,7 @@ class Rows:
 
 
 def as_floats(values: Any, name: str) -> np.ndarray:
-    array = np.asarray(values)
+    array = unmask(values)
     try:
         if array.dtype.kind in "cmM":
             raise TypeError(f"its dtype is {array.dtype}. Complex data not supported, nor times.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from tabpack_core.base.arrays import Curves, Runs, take
 from tabpack_core.base.targets import Target
@@ -12,7 +13,7 @@ _FOLDS = 10
 _PRIOR_ROWS = 5.0
 # Embeddings can tell this many values apart by themselves.
 FEW_VALUES = 16
-_COMMON_ROWS, _MAX_VALUES = 8, 4096
+_COMMON_ROWS, _MAX_VALUES, _BAND_ROWS = 8, 4096, 50_000
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,8 @@ class Statistic:
     """The frequency and mean target by the value of one column, or of a pair of them.
 
     `table` is [features, 1 + keys]. Its first entry is for all other values. A category's keys
-    are its codes, a pair's are `pair_keys`, and a number's are its scaled values.
+    are its codes, and a pair's are `pair_keys`. A number's are its scaled values, between which
+    the features are interpolated, or else whole numbers that identify something.
     """
 
     columns: tuple[int, ...]
@@ -32,12 +34,11 @@ class Statistic:
         return Curves.of([(self.keys, feature[1:]) for feature in self.table])
 
     def look_up(self, keys: np.ndarray) -> np.ndarray:
-        """Return [features, rows] for [1, rows] keys. Between numbers they are interpolated."""
-        if self.keys.dtype.kind == "f":
-            return self._curves(keys).astype(np.float32)
-        if self.columns[1:]:
-            keys = find_codes(self.keys, keys)
-        return take(self.table, keys.take(0, 0), 1)
+        """Return [features, rows] for [1, rows] keys."""
+        return take(self.table, find_codes(self.keys, keys).take(0, 0), 1)
+
+    def interpolate(self, values: np.ndarray) -> np.ndarray:
+        return self._curves(values).astype(np.float32)
 
 
 Fitted = tuple[Statistic, np.ndarray]
@@ -63,21 +64,25 @@ def fit_statistic(
     row's target back from its input.
     """
     (targets, weights), size = target.summaries, len(keys) + 1
-    cells = np.random.default_rng(seed).integers(_FOLDS, size=len(codes)) * size + codes
+    folds = np.random.default_rng(seed).integers(_FOLDS, size=len(codes))
+    cells, distinct = pd.factorize(codes.astype(np.int64) * _FOLDS + folds)
+    levels = distinct // _FOLDS
 
-    def outside_each_fold(values: np.ndarray) -> np.ndarray:
-        sums = np.bincount(cells, values, _FOLDS * size).reshape(_FOLDS, size)
-        return sums.sum(0) - np.vstack([sums, np.zeros(size)])
+    def sums(values: np.ndarray) -> np.ndarray:
+        """Return the sum of each level, and then that outside each cell's own fold."""
+        own = np.bincount(cells, values)
+        total = np.bincount(levels, own, size)
+        return np.append(total, total[levels] - own)
 
-    mass = outside_each_fold(weights) + _PRIOR_ROWS
-    means = [outside_each_fold(weights * target) / mass for target in targets]
-    counts = np.bincount(codes, minlength=size)
-    others = np.vstack([np.tile(counts - 1, (_FOLDS, 1)), counts]).clip(0)
-    others[:, 0] = 0
-    table = np.stack([np.log1p(others), *means], axis=-1).reshape(-1, 1 + len(means))
-    sample = table[cells[:: len(cells) // 50_000 + 1]]
-    table = ((table - sample.mean(0)) / (sample.std(0) + 1e-9)).clip(-5, 5).astype(np.float32)
-    return Statistic(columns, keys, table[-size:].T.copy()), table[cells].T
+    mass, counts = sums(weights), np.bincount(codes, minlength=size) * (np.arange(size) > 0)
+    others = np.log1p(np.append(counts, counts[levels] - 1).clip(0))
+    table = np.stack([others, *(sums(weights * t) / (mass + _PRIOR_ROWS) for t in targets)])
+    # What is stored must not give a row's target away, even through that row's large weight.
+    table[1:, :size] *= np.square(mass[:size]) > 1.5 * np.bincount(codes, weights**2, size)
+    sample = table[:, size + cells[:: len(cells) // 50_000 + 1]]
+    table = (table - sample.mean(1, keepdims=True)) / (sample.std(1, keepdims=True) + 1e-9)
+    table = table.clip(-5, 5).astype(np.float32)
+    return Statistic(columns, keys, table[:, :size].copy()), table[:, size + cells]
 
 
 def find_jagged_values(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
@@ -99,4 +104,28 @@ def find_jagged_values(values: np.ndarray, targets: np.ndarray) -> np.ndarray | 
         is_jump = jumps > 9 * target.var() * noise
         if is_jump.sum() >= max(6, len(jumps) / 6):
             return distinct
+    return None
+
+
+def find_identifiers(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+    """Return a column's repeated whole numbers if rows that share one are more alike than those
+    of neighbouring numbers. That shows even where each has only a few rows.
+    """
+    rows = np.flatnonzero(np.abs(values) < 2**53)
+    present = values[rows]
+    if (present[:1000] % 1).any() or not len(rows):
+        return None
+    # The lowest values, with all their rows: a random sample would lose the repeats.
+    band = rows[present <= np.quantile(present, min(_BAND_ROWS / len(rows), 1))]
+    band = band[np.lexsort([np.random.default_rng(0).random(len(band)), values[band]])]
+    is_same = np.diff(values[band]) == 0
+    if not 0.2 < is_same.mean() < 1 - _COMMON_ROWS / len(band):
+        return None
+    for target in targets:
+        gaps = np.square(np.diff(target[band]))
+        same, other = gaps[is_same], gaps[~is_same]
+        error = np.sqrt(same.var() / len(same) + other.var() / len(other))
+        if other.mean() - same.mean() > max(6 * error, 0.05 * 2 * target.var()):
+            distinct, counts = np.unique(present[present % 1 == 0], return_counts=True)
+            return distinct[counts > 1].astype(np.int64) if counts.max() > 1 else None
     return None

@@ -10,13 +10,17 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.polynomial import Chebyshev, chebyshev
-from onnx import helper, numpy_helper
 from scipy.special import expit, ndtri
 
 from tabpack_core.base.arrays import take_by
+
+try:
+    import onnx
+    from onnx import helper, numpy_helper
+except ImportError as error:
+    raise ImportError("ONNX export needs onnx: pip install 'tabpack-autogluon[onnx]'") from error
 
 # Old versions, so that old runtimes read the file too.
 _OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
@@ -127,6 +131,10 @@ class Traced(NDArrayOperatorsMixin):
         with np.errstate(all="ignore"):
             result, dtype = ufunc(*examples), np.result_type(*examples)
         operands = [x.astype(dtype) if type(x) is Traced else np.asarray(x, dtype) for x in inputs]
+        last = operands[-1]
+        if ufunc in (np.add, np.subtract) and type(last) is not Traced and dtype == np.float64:
+            # onnxruntime drops an Add or a Sub of what would be zero in float32, but not a Sum.
+            return self.graph.node("Sum", result, operands[0], ufunc(0, last))
         return self.graph.node(_OPERATORS[ufunc], result, *operands)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

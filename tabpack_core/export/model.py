@@ -2,14 +2,16 @@
 
 import json
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
+from tabpack_core.archive import describe_columns
 from tabpack_core.base.arrays import take
-from tabpack_core.data.reader import Category, Column, Raw
+from tabpack_core.base.files import replacing
+from tabpack_core.data.columns import Column
+from tabpack_core.data.levels import Category
+from tabpack_core.data.reader import Raw
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.export.graph import Graph
 
@@ -26,10 +28,11 @@ def to_onnx(ensemble: Ensemble, path: str | PathLike[str]) -> None:
     """
     if not isinstance(ensemble, Ensemble):
         raise TypeError(f"to_onnx takes an Ensemble, got {type(ensemble).__name__}.")
-    Path(path).write_bytes(build_model(ensemble).SerializeToString())
+    with replacing(path) as file:
+        file.write(build_model(ensemble).SerializeToString())
 
 
-def build_model(ensemble: Ensemble) -> onnx.ModelProto:
+def build_model(ensemble: Ensemble) -> Any:
     """The first output is what `Ensemble.predict` returns."""
     columns, task = ensemble.encoder.columns, ensemble.task
     graph = Graph(ensemble.names or map(str, range(len(columns))))
@@ -43,6 +46,9 @@ def build_model(ensemble: Ensemble) -> onnx.ModelProto:
         graph.output("label", take(labels, np.argmax(result, 1)))
     lists = {"classes": task.classes, "quantiles": task.quantiles}
     metadata = {name: json.dumps(values) for name, values in lists.items() if values}
+    metadata["columns"] = json.dumps(
+        {"names": ensemble.names, "columns": describe_columns(columns)}
+    )
     return graph.finish(metadata | {"missing_category": missing_category(columns)})
 
 

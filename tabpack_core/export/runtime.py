@@ -7,7 +7,8 @@ import numpy as np
 import onnxruntime
 
 from tabpack_core.data.inputs import align_columns
-from tabpack_core.data.reader import Category, Reader
+from tabpack_core.data.levels import Category
+from tabpack_core.data.reader import Reader
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.export.model import build_model, missing_category
 

@@ -13,9 +13,12 @@ from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
 from tabpack_core.base.targets import Task
 from tabpack_core.base.threads import ParallelMap
+from tabpack_core.data.columns import Column
 from tabpack_core.data.encoder import Encoder
 from tabpack_core.data.encoding import TrainingColumns, encode_table
 from tabpack_core.data.inputs import check_limits
+from tabpack_core.data.kinds import find_columns
+from tabpack_core.data.reader import Reader
 from tabpack_core.data.rows import Rows
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.fitting.group import MemberGroup
@@ -51,19 +54,29 @@ class Learner:
         settings, deadline, hardware = self.settings, self.deadline, self.hardware
         rng, n_outputs = np.random.default_rng(settings.random_state), self.task.loss.n_outputs
         check_limits(rows.X.shape[1], len(self.task.classes or ()))
-        most, most_held = plan_rows(settings, hardware, deadline.limit, rows.X.shape[1], n_outputs)
+        kinds, parsing = find_columns(rows.X, rows.index, deadline)
+        most, most_held = plan_rows(
+            settings, hardware, deadline.limit, len(kinds), n_outputs, parsing
+        )
         if held is None:
             rows, held = rows.hold_out(most_held, rng)
         kept_share, transforms = min(most / len(rows), 1), plan_transforms(settings)
         rows, held = rows.at_most(most, rng), held.at_most(most_held, rng)
 
         with training_pool(hardware, deadline.cancel) as parallel:
-            task, encoder, table = self._encode(rows, transforms, rng, parallel)
+            task, encoder, table = self._encode(rows, kinds, transforms, rng, parallel)
             problem = Problem(encoder.layout(n_outputs), len(rows), len(held), task.classes is None)
             plan = make_plan(settings, problem, hardware, deadline.limit, rng)
             data = self._training_data(rows, task, encoder, table, plan.batch_size, rng)
+            reader = Reader(encoder.columns, held.X)
             encoded = encode_table(
-                encoder, held.X, held.index, transforms, None, deadline, parallel
+                encoder,
+                lambda part: reader.read(held.index[part]),
+                len(held),
+                transforms,
+                None,
+                deadline,
+                parallel,
             )
             on_device, target = (
                 DeviceTable(encoded, hardware.device),
@@ -106,7 +119,9 @@ class Learner:
         members = {pick["key"]: Member(**pick["member"]) for pick in recipe["selected"]}
         transforms = sorted({member.numeric_transform for member in members.values()})
         with training_pool(self.hardware, self.deadline.cancel) as parallel:
-            task, encoder, table = self._encode(rows, transforms, rng, parallel)
+            task, encoder, table = self._encode(
+                rows, find_columns(rows.X, rows.index, self.deadline)[0], transforms, rng, parallel
+            )
             batch_size = min(recipe["batch_size"], len(rows))
             data = self._training_data(rows, task, encoder, table, batch_size, rng)
             start_group = partial(MemberGroup, data, 0, self.deadline, parallel)
@@ -117,18 +132,27 @@ class Learner:
         return make_result(ensemble, report, recipe, keys, [math.nan] * len(keys))
 
     def _encode(
-        self, rows: Rows, transforms: Sequence[str], rng: np.random.Generator, parallel: ParallelMap
+        self,
+        rows: Rows,
+        kinds: list[Column],
+        transforms: Sequence[str],
+        rng: np.random.Generator,
+        parallel: ParallelMap,
     ) -> tuple[Task, Encoder, DeviceTable]:
         preset, deadline = PRESETS[self.settings.preset], self.deadline
         is_median = (
             preset.trains_median and self.metric is not None and self.metric.needs == "median"
         )
         task = replace(self.task, is_median=is_median).scaled_to(rows.y)
-        columns = TrainingColumns(rows.X, rows.index, transforms, preset.encoding, rng, deadline)
+        columns = TrainingColumns(
+            rows.X, kinds, rows.index, transforms, preset.encoding, rng, deadline
+        )
         fitted = columns.fit_statistics(task.encode(rows.y, rows.weights))
         encoder = replace(columns.encoder, statistics=[statistic for statistic, _ in fitted])
         features = [own for _, own in fitted]
-        table = encode_table(encoder, rows.X, rows.index, transforms, features, deadline, parallel)
+        table = encode_table(
+            encoder, columns.read, len(rows), transforms, features, deadline, parallel
+        )
         return task, encoder, DeviceTable(table, self.hardware.device)
 
     def _training_data(

@@ -1,5 +1,6 @@
 """All that depends on torch's devices: which one, its precision, and torch's threads."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -7,8 +8,11 @@ from typing import Any
 
 import torch
 
-from tabpack_core.base.resources import Hardware, count_cores, free_memory
+from tabpack_core.base.resources import Hardware, check_free_memory, count_cores, free_memory
 from tabpack_core.base.threads import ParallelMap, worker_pool
+
+# The least with which the workers can start.
+_START_BYTES = 40 * 2**20
 
 
 def find_hardware(device: str, n_jobs: int | None, memory: int | None = None) -> Hardware:
@@ -21,7 +25,9 @@ def find_hardware(device: str, n_jobs: int | None, memory: int | None = None) ->
     else:
         bfloat16 = target.type == "cpu" and _cpu_has_bfloat16()
     name = "cpu" if target.type == "cpu" else str(target)
-    return Hardware(name, bfloat16, count_cores(n_jobs), min(free, memory or free))
+    return Hardware(
+        name, bfloat16, count_cores(n_jobs), free if memory is None else min(free, memory)
+    )
 
 
 def _find_device(name: str) -> torch.device:
@@ -84,12 +90,23 @@ def training_pool(hardware: Hardware, cancel: Callable[[], None]) -> Iterator[Pa
         with torch.inference_mode():
             return task(item)
 
+    check_free_memory(_START_BYTES, "A fit")
     workers = hardware.workers if hardware.is_cpu else hardware.cores
     try:
-        with torch_threads(hardware.cores // workers), worker_pool(workers, cancel) as parallel:
+        # The caller's default device would otherwise apply to what this thread makes.
+        with (
+            torch.device("cpu"),
+            torch_threads(hardware.cores // workers),
+            worker_pool(workers, cancel) as parallel,
+        ):
             yield lambda task, items: parallel(partial(run, task), items)
     except torch.OutOfMemoryError as error:
         raise MemoryError(
             "The device has no room for the table and one member. Lower batch_size, or the "
             "space's width or d_embedding, or train on the CPU."
         ) from error
+    except RuntimeError as error:
+        # The CPU's allocators and Python's threads have no type of their own for this.
+        if not re.search("allocate memory|bad_alloc|could not create|start new thread", str(error)):
+            raise
+        raise MemoryError(f"The process ran out of memory: {error}") from error

@@ -24,7 +24,7 @@ def batch_rows(seed: int, shuffle: np.ndarray, start: int, stop: int) -> np.ndar
         stride, first = divmod(_mix(seed, epoch) % n**2, n)
         while math.gcd(stride, n) != 1:
             stride += 1
-        positions = np.arange(max(start - epoch * n, 0), min(stop - epoch * n, n))
+        positions = np.arange(max(start - epoch * n, 0), min(stop - epoch * n, n), dtype=np.int64)
         pieces.append((positions * stride + first) % n)
     return shuffle[np.concatenate(pieces)]
 

@@ -10,6 +10,7 @@ from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
 from tabpack_core.base.targets import Task
 from tabpack_core.data.encoding import TrainingColumns
+from tabpack_core.data.kinds import find_columns
 from tabpack_core.data.pairs import max_pairs
 from tabpack_core.planning.costs import Footprint
 from tabpack_core.planning.plan import make_plan, plan_rows
@@ -31,7 +32,8 @@ def forecast_footprint(
     n_rows, n_held = int(min(len(X), most)), int(min(n_validation, most_held))
     rows = rng.choice(len(X), min(n_rows, max(_SAMPLE_CELLS // X.shape[1], 100)), replace=False)
     rules = PRESETS[settings.preset].encoding
-    layout = TrainingColumns(X, rows, [], rules, rng, Deadline(None)).encoder.layout(n_outputs)
+    kinds, _ = find_columns(X, rows, deadline := Deadline(None))
+    layout = TrainingColumns(X, kinds, rows, [], rules, rng, deadline).encoder.layout(n_outputs)
 
     def with_pairs(n_pairs: int) -> Footprint:
         n_features = (len(layout.level_counts) + n_pairs) * (1 + task.n_summaries)

@@ -52,19 +52,27 @@ def plan_transforms(settings: Settings) -> list[str]:
 
 
 def plan_rows(
-    settings: Settings, hardware: Hardware, limit: float | None, n_columns: int, n_outputs: int
+    settings: Settings,
+    hardware: Hardware,
+    limit: float | None,
+    n_columns: int,
+    n_outputs: int,
+    parse_seconds: float = 0.0,
 ) -> tuple[float, float]:
-    """Return the most training rows and validation rows that are worth encoding."""
+    """Return the most training rows and validation rows that are worth encoding.
+
+    `parse_seconds` is what reading the text and objects of one row takes.
+    """
     validation = PRESETS[settings.preset].max_validation_rows
     if validation < math.inf:
         validation = max(2000, min(validation, 400_000 // n_outputs))
     if limit is None:
         return math.inf, validation
     # Members would not get through more rows than this can encode.
-    seconds = allowance("encoding", limit) * min(hardware.cores, 4)
-    training = seconds / (costs.SECONDS_PER_ENCODED_CELL * (n_columns + 4))
+    row_seconds = costs.SECONDS_PER_ENCODED_CELL * (n_columns + 4) / min(hardware.cores, 4)
+    training = allowance("encoding", limit) / (row_seconds + parse_seconds)
     affordable = min(1500 * limit * costs.speed(hardware) / math.sqrt(n_outputs), training / 4)
-    return max(training, 1000), min(validation, max(affordable, 500))
+    return max(training, 200), min(validation, max(affordable, min(training / 2, 500), 50))
 
 
 def make_plan(
@@ -94,19 +102,20 @@ def make_plan(
 
     members = complete(settings.members or [])
     sample = members or draw(8)
-    size = count = len(members) or settings.n_members or preset.n_members or 0
+    count = len(members) or settings.n_members or preset.n_members or 0
     if is_open_ended := not count:
-        size = count = _count_affordable(sample, problem, preset, hardware, batch_size, work)
+        count = _count_affordable(sample, problem, preset, hardware, batch_size, work)
 
+    if not members:
+        # The other members are drawn, for tables unlike those that chose the first.
+        first = preset.first_members(problem)[: min(max(2, count // 2), count)]
+        free = [{name: own[name] for name in own if name not in chosen} for own in first]
+        members = (complete(free) if free else []) + draw(count - len(free))
+    # Only now, so that free memory has no say in who the members are.
     n_transforms = len(plan_transforms(settings))
     footprint = partial(costs.footprint, sample, problem, hardware, batch_size, n_transforms)
-    size, count = _fit_in_memory(footprint, size, count, hardware.memory, is_open_ended)
-    if not members and (first := preset.first_members(problem)[: min(max(2, size // 2), size)]):
-        # The other members are drawn, for tables unlike those that chose the first.
-        free = [{name: own[name] for name in own if name not in chosen} for own in first]
-        members = complete(free) + draw(size - len(free))
-    while len(members) < count:
-        members += draw(min(size, count - len(members)))
+    size, count = fit_in_memory(footprint, count, hardware.memory, is_open_ended)
+    members = members[:count]
 
     is_bounded = limit or settings.max_steps or not preset.bounds_work
     return Plan(
@@ -141,15 +150,14 @@ def _count_affordable(
     return max(count // 2 * 2, 2)
 
 
-def _fit_in_memory(
+def fit_in_memory(
     footprint: Callable[[int, int], costs.Footprint],
-    size: int,
     count: int,
     memory: int,
     is_open_ended: bool,
 ) -> tuple[int, int]:
     """Shrink the groups, and with them the number of members if that is ours to choose."""
-    allowed = _MEMORY_SHARE * memory
+    size, allowed = count, _MEMORY_SHARE * memory
     while footprint(size, count).total > allowed:
         if size > 1:
             size = size * 3 // 4

@@ -118,7 +118,7 @@ def _auto_schedule(problem: Problem, batch_size: int) -> Schedule:
 
 PRESETS = {
     "auto": Preset(
-        encoding=EncodingRules(max_one_hot=32, flags_missing=True, finds_levels=True),
+        encoding=EncodingRules(32, max_levels=None, flags_missing=True, finds_levels=True),
         transforms=("quantile", "robust"),
         rules=TrainingRules(newton_schulz_steps=3, averaging=0.15, starts_at_constant=True),
         trains_median=True,
@@ -134,7 +134,7 @@ PRESETS = {
     ),
     # Sections 3.7 and F.3 of the paper, with the details of its published runs.
     "paper": Preset(
-        encoding=EncodingRules(max_one_hot=4096, flags_missing=False, finds_levels=False),
+        encoding=EncodingRules(4096, max_levels=4096, flags_missing=False, finds_levels=False),
         transforms=("noisy_quantile",),
         rules=TrainingRules(newton_schulz_steps=5, padded_embedding=32),
         trains_median=False,

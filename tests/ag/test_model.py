@@ -281,6 +281,8 @@ def test_less_memory_shrinks_the_plan_instead_of_skipping_the_model(fit, monkeyp
 def test_one_line_adds_tabpack_to_a_portfolio(fit):
     assert {"GBM", "TABPACK"} <= with_tabpack().keys()
     assert len(with_tabpack("best")["GBM"]) > len(with_tabpack()["GBM"])
+    assert with_tabpack(["best", "optimize_for_deployment"]) == with_tabpack("best")
+    assert with_tabpack(["best", "good"]) == with_tabpack("good") != with_tabpack("best")
     table = X.assign(y=y)[:60]
     predictor = TabularPredictor("y", verbosity=0)
     predictor.fit(

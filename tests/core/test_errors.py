@@ -107,7 +107,7 @@ def test_bad_columns_at_predict_time_are_named():
     with pytest.raises(ValueError, match="'a'"):
         model.predict(X.rename(columns={"a": "A"}))
     with pytest.raises(ValueError, match="'b' held numbers"):
-        model.predict(X.assign(b="1,5"))
+        model.predict(X.assign(b="high"))
 
 
 def test_a_failed_fit_keeps_the_earlier_model():

@@ -156,3 +156,32 @@ def test_verbose_prints_lines_but_no_bar_into_a_pipe(capsys):
     assert capsys.readouterr() == ("", "")
     TabPackRegressor(**QUICK, verbose=2).fit(X, y)
     assert "step 80" in capsys.readouterr().out
+
+
+def test_a_generator_seeds_a_fit():
+    def predictions(seed):
+        model = TabPackRegressor(**QUICK | {"random_state": np.random.default_rng(seed)})
+        return model.fit(*make_table()).predict(make_table()[0]).tolist()
+
+    assert predictions(0) == predictions(0) != predictions(1)
+
+
+def test_validation_rows_of_weight_zero_have_no_say():
+    (X, y), (X_val, y_val) = make_table(), make_table(seed=1)
+    clean = TabPackRegressor(**QUICK).fit(X, y, X_val=X_val[:200], y_val=y_val[:200])
+    weighted = TabPackRegressor(**QUICK).fit(
+        X,
+        y,
+        X_val=X_val,
+        y_val=y_val.mask(y_val.index >= 200, 99),
+        sample_weight_val=y_val.index < 200,
+    )
+    np.testing.assert_array_equal(weighted.predict(X), clean.predict(X))
+
+
+def test_a_quantile_model_scores_the_share_of_the_pinball_loss_that_it_explains():
+    (X, y), levels = make_table(), np.array([0.9, 0.2])
+    model = TabPackRegressor(**QUICK, quantiles=levels).fit(X, y)
+    misses = (y.to_numpy()[:, None] - p for p in (model.predict(X), np.quantile(y, levels)))
+    own, constant = (np.maximum(levels * miss, (levels - 1) * miss).mean(0) for miss in misses)
+    assert model.score(X, y) == pytest.approx(1 - (own / constant).mean(), abs=1e-3)

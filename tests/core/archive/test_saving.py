@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import pickle
 import pickletools
 import subprocess
@@ -19,7 +20,9 @@ from tabpack_core.archive.migrations import MIGRATIONS
 from tabpack_core.base.members import Member
 from tabpack_core.base.network import member_shapes
 from tabpack_core.base.targets import Task
-from tabpack_core.data.reader import Category
+from tabpack_core.data.columns import Column
+from tabpack_core.data.levels import Category
+from tabpack_core.export import to_onnx
 
 # Written once for each format version, and never again: users' files look like these.
 SAVED = Path(__file__).parent / "saved"
@@ -114,6 +117,69 @@ assert "torch" not in sys.modules
 
 def test_the_schema_lists_every_field_of_what_is_saved():
     # If this fails, raise the format version, and add a migration and a saved file.
-    for kind, form in [(Member, schema.MEMBER), (Task, schema.TASK), (Category, schema.CATEGORY)]:
+    for kind, form in [
+        (Member, schema.MEMBER),
+        (Task, schema.TASK),
+        (Column, schema.NUMERIC_COLUMN),
+    ]:
         assert {field.name for field in fields(kind)} == form.keys()
+    assert {field.name for field in fields(Category)} == {*schema.NUMERIC_COLUMN, *schema.CATEGORY}
     assert list(MIGRATIONS) == list(range(1, schema.FORMAT_VERSION))
+
+
+@pytest.fixture(scope="module")
+def ensemble():
+    return open_pickle("v2_regressor.pkl").ensemble_
+
+
+@pytest.mark.parametrize("write", [Ensemble.save, to_onnx])
+def test_a_failed_write_keeps_the_old_file(ensemble, write, monkeypatch, tmp_path):
+    Path("model").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", lambda _: os.close(-1))
+    with pytest.raises(OSError, match="descriptor"):
+        write(ensemble, "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_an_archive_with_any_array_missing_cut_or_not_finite_is_refused(ensemble):
+    ensemble.save("model.npz")
+    arrays = dict(np.load("model.npz"))
+    for name, value in arrays.items():
+        others = {key: own for key, own in arrays.items() if key != name}
+        for change in ({}, {name: value[..., :-1]}, {name: value * np.nan}):
+            np.savez("damaged.npz", **others, **change)
+            with pytest.raises(ValueError, match="damaged"):
+                Ensemble.load("damaged.npz")
+
+
+def test_damaged_bytes_are_refused_or_harmless(ensemble):
+    ensemble.save("model.npz")
+    whole, rng, n_refused = Path("model.npz").read_bytes(), np.random.default_rng(0), 0
+    rows = pd.read_csv(SAVED / "v2_rows.csv")
+    for at in [0, *rng.integers(len(whole), size=20), *rng.integers(-4000, 0, 20) + len(whole)]:
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 255]) + whole[at + 1 :]):
+            Path("damaged.npz").write_bytes(damaged)
+            try:
+                loaded = Ensemble.load("damaged.npz")
+            except ValueError:
+                n_refused += 1
+            else:
+                np.testing.assert_array_equal(loaded.predict(rows), ensemble.predict(rows))
+    assert n_refused > 60
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda header: header["task"].pop("scale"), "header.task is malformed"),
+        (lambda header: header["selected"][0].update(weight="1"), "weight is malformed"),
+        (lambda header: header["selected"].pop(), "do not sum to one"),
+        (lambda header: header["selected"][0]["member"].update(activation="x"), "activation"),
+        (lambda header: header["names"].pop(), "names"),
+    ],
+)
+def test_a_header_is_checked_against_the_schema(ensemble, change, cause):
+    text, arrays = ensemble.__reduce__()[1]
+    change(header := json.loads(text))
+    with pytest.raises(ValueError, match=cause):
+        Ensemble.from_state(json.dumps(header), arrays)

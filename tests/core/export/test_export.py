@@ -17,7 +17,7 @@ from tables import QUICK, count_pairs, make_pair_table, make_table
 from tabpack_core import TabPackClassifier, TabPackRegressor
 from tabpack_core.base.blocks import BLOCKS
 from tabpack_core.base.members import HYPERPARAMETERS
-from tabpack_core.export import graph, to_onnx
+from tabpack_core.export import graph, onnx_inputs, to_onnx
 from tabpack_core.export.runtime import CompiledEnsemble
 
 BRIEF = QUICK | {"max_steps": 16}
@@ -217,7 +217,8 @@ def test_what_cannot_be_exported_says_why(regressor, monkeypatch):
 
 def test_a_missing_extra_gets_an_install_hint(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    monkeypatch.delitem(sys.modules, "tabpack_core.export")
+    for name in ("", ".model", ".graph"):
+        monkeypatch.delitem(sys.modules, f"tabpack_core.export{name}")
     with pytest.raises(ImportError, match=r"pip install 'tabpack-autogluon\[onnx\]'"):
         importlib.import_module("tabpack_core.export")
 
@@ -229,3 +230,32 @@ def test_a_compiled_ensemble_takes_frames_and_survives_pickling():
     for count in (1, 100, len(rows)):
         assert_close(compiled.predict(rows[:count]), ensemble.predict(rows[:count]))
         compiled = pickle.loads(pickle.dumps(compiled))
+
+
+def test_one_function_gives_the_inputs_of_any_table():
+    X, y = rich_table()
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(X.index, "D")
+    X = X.assign(day=days.strftime("%d/%m/%Y"), time=days, price=X["a"].map("${:.2f}".format))
+    X["id"] = np.arange(400)
+    model = TabPackRegressor(**QUICK).fit(X, y)
+    rows = X.assign(colour=X["colour"].str.upper(), size=X["size"].astype(float)).iloc[:, ::-1]
+    session = export(model)
+    assert_close(session.run(None, onnx_inputs(session, rows))[0], model.predict(X))
+
+
+@pytest.mark.parametrize("scale", [1e-300, 1e-100, 1e-20, 1e100])
+@pytest.mark.parametrize("columns", [["a"], ["a", "b"], ["flag"], ["one"]])
+def test_tiny_and_huge_numbers_survive_the_runtimes_optimiser(scale, columns):
+    X, y = make_table()
+    X = X.assign(one=X["a"] * 1e-9 + 1 / scale)[columns] * scale + scale
+    model = TabPackRegressor(**QUICK).fit(X, y * scale)
+    assert_close(run(export(model), X)[0], model.predict(X), scale)
+
+
+def test_identifiers_are_exported():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": 3 * rng.integers(2000, size=6000)})
+    model = TabPackRegressor(**BRIEF).fit(X, rng.normal(size=6000)[X["id"]])
+    assert model.ensemble_.encoder.statistics
+    rows = pd.DataFrame({"id": [*range(50), np.nan, np.inf, -1, 1.5]})
+    assert_close(run(export(model), rows)[0], model.predict(rows))

@@ -1,6 +1,7 @@
 """What a fit owes to the process around it."""
 
 import contextlib
+import multiprocessing
 import os
 import random
 import re
@@ -8,8 +9,10 @@ import select
 import subprocess
 import sys
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from tables import QUICK, make_table, relative_rmse
@@ -160,3 +163,47 @@ def test_the_bar_is_drawn_on_a_terminal():
             drawn += os.read(screen, 2**16)
     os.close(screen)
     assert re.search(r"/60 s, step 80, \d running, \d+ selected, rmse 0\.\d+", drawn.decode())
+
+
+@pytest.mark.parametrize("context", [lambda: torch.autocast("cpu"), lambda: torch.device("meta")])
+def test_the_callers_autocast_and_default_device_change_nothing(context):
+    expected = TabPackRegressor(**QUICK).fit(X, y).predict(X)
+    with context():
+        np.testing.assert_array_equal(TabPackRegressor(**QUICK).fit(X, y).predict(X), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("n_rows", [3, 400])
+def test_a_forked_worker_predicts(n_rows):
+    model = TabPackRegressor(**QUICK | {"space": {"width": 256}, "max_steps": 5}).fit(X, y)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        there = pool.apply_async(model.predict, [X[:n_rows]]).get(timeout=60)
+    np.testing.assert_array_equal(there, model.predict(X[:n_rows]))
+
+
+def test_free_memory_does_not_change_a_seeded_fit(monkeypatch):
+    def predictions(free):
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+        return TabPackRegressor(max_steps=5, random_state=0).fit(X, y).predict(X)
+
+    np.testing.assert_array_equal(predictions(2**30), predictions(2**40))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The cap is Linux's.")
+def test_a_memory_cap_gives_a_model_or_a_memory_error():
+    code = """
+import resource, psutil, numpy as np
+from tabpack_core import TabPackRegressor
+X = np.random.default_rng(0).normal(size=(2000, 600))
+TabPackRegressor(n_members=2, max_steps=2, n_jobs=1).fit(X[:50, :3], X[:50, 0])
+for room in (20, 150, 300, 450, 1000):
+    cap = psutil.Process().memory_info().vms + room * 2**20
+    resource.setrlimit(resource.RLIMIT_AS, (cap, -1))
+    try:
+        TabPackRegressor(max_steps=2, random_state=0).fit(X, X[:, 0]).predict(X)
+        print("model")
+    except MemoryError:
+        print("refused")
+"""
+    outcomes = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert (outcomes[0], outcomes[-1]) == ("refused", "model")

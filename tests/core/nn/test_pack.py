@@ -265,6 +265,13 @@ def test_each_epoch_visits_every_row_once(n):
     assert (batch_rows(5, np.arange(n), n // 2, 2 * n) == rows[n // 2 : 2 * n]).all()
 
 
+def test_batch_orders_survive_a_32_bit_default_integer(monkeypatch):
+    shuffle, arange = np.arange(300_007), np.arange
+    expected = batch_rows(5, shuffle, 200_000, 200_100)
+    monkeypatch.setattr(np, "arange", lambda *ends, dtype=np.int32: arange(*ends, dtype=dtype))
+    np.testing.assert_array_equal(batch_rows(5, shuffle, 200_000, 200_100), expected)
+
+
 def test_members_and_epochs_have_different_batch_orders():
     orders = np.vstack([batch_rows(s, np.arange(1000), 0, 3000).reshape(3, -1) for s in range(4)])
     assert len({frozenset(order[:50]) for order in orders}) == 12

@@ -1,0 +1,48 @@
+"""From a table to the inputs of an ONNX graph."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tabpack_core.data.columns import Column
+from tabpack_core.data.inputs import align_columns
+from tabpack_core.data.levels import Category
+from tabpack_core.data.reader import Reader
+
+
+def onnx_inputs(session: Any, X: Any) -> dict[str, np.ndarray]:
+    """Read a table as `predict` does, and return the inputs of an exported model.
+
+    It matches columns by name, parses text and times, and matches the spellings of levels, none
+    of which a graph can do.
+
+    Parameters
+    ----------
+    session : onnxruntime.InferenceSession
+        A session on a file that `to_onnx` wrote.
+    X : table
+        Rows with the training columns.
+
+    Returns
+    -------
+    dict of ndarray
+        What `session.run` takes.
+    """
+    metadata = session.get_modelmeta().custom_metadata_map
+    if "columns" not in metadata:
+        raise ValueError("This ONNX file does not describe its columns. Export the model again.")
+    names, columns, levels = _read_columns(metadata["columns"], metadata["missing_category"])
+    frame, declared = align_columns(X, names, len(columns)), session.get_inputs()
+    raw = Reader(columns, frame).read(np.arange(len(frame)))
+    values = iter(raw.numbers), map(np.take, levels, raw.codes)
+    return {declared[c.position].name: next(values[isinstance(c, Category)]) for c in columns}
+
+
+@lru_cache(maxsize=16)
+def _read_columns(text: str, missing: str) -> tuple[list[str] | None, list[Column], list[Any]]:
+    saved = json.loads(text)
+    columns = [(Category if "levels" in own else Column)(**own) for own in saved["columns"]]
+    levels = [np.array([missing, *c.levels], object) for c in columns if isinstance(c, Category)]
+    return saved["names"], columns, levels
