@@ -3,7 +3,6 @@
 One fit on one core for each `tune` task, validated on an eighth of its training rows.
 """
 
-from contextlib import ExitStack
 from dataclasses import replace
 from unittest.mock import patch
 
@@ -13,39 +12,34 @@ from common import arena_parser, estimator, tune_tasks
 from joblib import Parallel, delayed
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import train_test_split
-from tabpack_core.encoding import fit_encoder
 from tabpack_core.schedule import Schedule
 
-from tabpack_core import learner
-from tabpack_core.nn.optimizers import FIVE_STEPS
-from tabpack_core.planning.presets import Auto, Paper
+from tabpack_core.planning.presets import PRESETS
 
-PAPER = Paper().space(None, 0, has_embeddings=True)
+AUTO, PAPER = PRESETS["auto"], PRESETS["paper"].space(None, 0, True)
 SIZES = {name: PAPER[name] for name in ("width", "d_embedding")}
 RANGES = {name: value for name, value in PAPER.items() if name not in SIZES}
 INPUTS = {"numeric_transform": "noisy_quantile", "gates": "embedded", "d_level": 0}
 
 
-def plain_encoder(*arguments, **options):
-    return fit_encoder(*arguments, **options | {"enriched": False})
+def changed(**choices):
+    return patch.dict(PRESETS, auto=replace(AUTO, **choices))
 
 
-# Each is settings, and attributes to replace.
-GROUPS = {
-    "nothing": ({}, []),
-    "member size": (
-        {"space": SIZES},
-        [(Auto, "recipe", replace(Auto.recipe, coefficients=FIVE_STEPS))],
-    ),
-    "ranges and first members": ({"space": RANGES}, [(Auto, "openers", Paper.openers)]),
-    "inputs": ({"space": INPUTS}, [(learner, "fit_encoder", plain_encoder)]),
-    "weights": (
-        {},
-        [(Auto, "recipe", replace(Auto.recipe, averaging=0, starts_at_constant=False))],
-    ),
-    "race": ({}, [(Schedule, "places", lambda _, size, progress: size)]),
-    "selection": ({"selection": "online"}, []),
-}
+def groups():
+    """Each is settings, and a patch of the default."""
+    return {
+        "nothing": ({}, changed()),
+        "member size": (
+            {"space": SIZES},
+            changed(rules=replace(AUTO.rules, newton_schulz_steps=5)),
+        ),
+        "ranges and first members": ({"space": RANGES}, changed(first_members=lambda _: [])),
+        "inputs": ({"space": INPUTS}, changed(encoding=PRESETS["paper"].encoding)),
+        "weights": ({}, changed(rules=replace(AUTO.rules, averaging=0, starts_at_constant=False))),
+        "pruning": ({}, patch.object(Schedule, "places", lambda _, size, progress: size)),
+        "selection": ({"selection": "online"}, changed()),
+    }
 
 
 def run(task, limit):
@@ -53,11 +47,9 @@ def run(task, limit):
     classes = None if task.is_regression else y
     X, X_val, y, y_val = train_test_split(X, y, test_size=1 / 8, random_state=0, stratify=classes)
     X_test, y_test, errors = task.X[task.is_test], task.y[task.is_test], {}
-    for name, (settings, replacements) in GROUPS.items():
+    for name, (settings, replacement) in groups().items():
         model = estimator(task)(time_limit=limit, n_jobs=1, random_state=0, **settings)
-        with ExitStack() as stack:
-            for replacement in replacements:
-                stack.enter_context(patch.object(*replacement))
+        with replacement:
             model.fit(X, y, X_val=X_val, y_val=y_val)
         if task.is_regression:
             errors[name] = root_mean_squared_error(y_test, model.predict(X_test))

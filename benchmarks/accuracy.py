@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from common import fitted, load, parser, read, record
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import train_test_split
@@ -75,8 +76,6 @@ def run(folder, table, call, limit, seed):
 
 
 def compare(ours, path):
-    import pandas as pd
-
     keys, values = ["table", "call", "limit", "seed"], ["error", "predict_seconds", "bytes"]
     both = ours.merge(pd.DataFrame(read(path)), on=keys, suffixes=("", "_other"))
     for name in values:

@@ -78,7 +78,7 @@ def shapes(data, baseline):
 
 def tests(data, baseline):
     root = Path(__file__).parents[1]
-    files = ["tests/core/test_gpu.py", "tests/ag/test_gpu.py"]
+    files = ["tests/core/nn/test_gpu.py", "tests/ag/test_gpu.py"]
     subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=root, check=True)
 
 

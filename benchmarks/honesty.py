@@ -1,8 +1,8 @@
 """Whether a bag's validation score is honest, and what that does to the models above it.
 
-Bags train on 800 rows, on one core, and are tested on 5,000 others. A weighted ensemble and a
-LightGBM stacker are then fitted on the out-of-fold predictions twice: with TabPack's cross-fitted
-ones, and with those of the very ensembles that the rows selected.
+Bags of one fit for each fold train on 800 rows, on one core, and are tested on 5,000 others.
+A weighted ensemble and a LightGBM stacker are then fitted on the out-of-fold predictions twice:
+with TabPack's cross-fitted ones, and with those of the very ensembles that the rows selected.
 """
 
 from unittest.mock import patch
@@ -32,7 +32,7 @@ def run(data, table, seed):
     metric = {"eval_metric": "rmse" if problem == "regression" else "log_loss"}
     options = {"predictor": metric, "num_bag_folds": 8, "num_cpus": 1}
     bounded = {"ag_args_ensemble": {"ag.max_time_limit": 8}}
-    models = {"GBM": {}, "CAT": bounded, "TABPACK": bounded}
+    models = {"GBM": {}, "CAT": bounded, "TABPACK": bounded | {"ag.ens.use_child_oof": False}}
     with (
         patch.object(TabPackModel, "_predict_proba", remember),
         fitted(train, problem, models, **options) as (fit, _),

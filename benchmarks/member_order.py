@@ -1,4 +1,4 @@
-"""Derive tabpack_core/openers.json, the default's first members, from the `tune` tasks.
+"""Derive tabpack_core/planning/first_members.json from the `tune` tasks.
 
 Candidates train on every task. They are then picked one at a time, each to complement those before
 it: a task counts by its best picks, at a short and at a longer budget.
@@ -12,12 +12,13 @@ from common import arena_parser, estimator, tune_tasks
 from joblib import Parallel, delayed
 from sklearn.model_selection import train_test_split
 
-from tabpack_core import presets
-from tabpack_core.base.members import check_space, draw_members
+from tabpack_core.base.members import check_space
 from tabpack_core.base.table import Layout
+from tabpack_core.planning import presets
+from tabpack_core.planning.sampling import draw_members
 
 HORIZONS = (200, 600)
-N_OPENERS = 8
+N_FIRST = 8
 ORDERED = ["depth", "dropout", "numeric_transform", "sigma", "gates"]
 ORDERED += ["muon_lr", "adamw_lr", "weight_decay"]
 # A corner of the default's ranges that learns quickly, and so gets extra candidates.
@@ -26,8 +27,8 @@ QUICK |= {"adamw_lr": (6e-3, 0.025), "weight_decay": (0.01, 0.1)}
 
 
 def candidates(is_regression):
-    job, rng = presets.Problem(Layout(8), 10_000, 1000, is_regression), np.random.default_rng(0)
-    space = check_space(presets.Auto().space(job, 10, has_embeddings=True))
+    problem, rng = presets.Problem(Layout(8), 10_000, 1000, is_regression), np.random.default_rng(0)
+    space = check_space(presets.PRESETS["auto"].space(problem, 10, True))
     drawn = draw_members(space | check_space(QUICK), 16, rng) + draw_members(space, 48, rng)
     return [{name: rounded(getattr(member, name)) for name in ORDERED} for member in drawn]
 
@@ -66,7 +67,7 @@ def cost(cases, picks):
 
 def order(cases):
     picks = []
-    for _ in range(N_OPENERS):
+    for _ in range(N_FIRST):
         others = [index for index in range(cases[0].shape[1]) if index not in picks]
         picks.append(min(others, key=lambda index: cost(cases, [*picks, index])))
     return picks
@@ -75,16 +76,16 @@ def order(cases):
 if __name__ == "__main__":
     tasks = tune_tasks(arena_parser(__doc__).parse_args().arena)
     found = Parallel(n_jobs=-1)(map(delayed(regrets), tasks))
-    openers, rng = {}, np.random.default_rng(0)
+    first, rng = {}, np.random.default_rng(0)
     for kind, is_regression in [("classification", False), ("regression", True)]:
         cases = [c for c, t in zip(found, tasks, strict=True) if t.is_regression == is_regression]
-        openers[kind] = [candidates(is_regression)[index] for index in order(cases)]
+        first[kind] = [candidates(is_regression)[index] for index in order(cases)]
         unseen = [order(cases[:index] + cases[index + 1 :]) for index in range(len(cases))]
-        for count in (2, 4, N_OPENERS):
+        for count in (2, 4, N_FIRST):
             ours = np.mean([cost([c], p[:count]) for c, p in zip(cases, unseen, strict=True)])
             drawn = np.mean([cost(cases, rng.choice(64, count, False)) for _ in range(500)])
             print(
                 f"{kind}, {count} members: regret {ours:.2f} on a task left out; {drawn:.2f} drawn"
             )
-    path = Path(presets.__file__).with_name("openers.json")
-    path.write_text(json.dumps(openers, indent=1) + "\n")
+    path = Path(presets.__file__).with_name("first_members.json")
+    path.write_text(json.dumps(first, indent=1) + "\n")

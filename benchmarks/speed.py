@@ -14,14 +14,13 @@ from unittest.mock import patch
 
 import torch
 from common import fitted, load, paper_split, parser, simple_table
-from tabpack_core.pool import Pool
-from tabpack_core.validation import Validation
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
+from tabpack_core.fitting.validation import Validation
 from tabpack_core.nn.devices import find_hardware, torch_threads
 from tabpack_core.nn.trainer import PackTrainer
 
-DTYPE = find_hardware("cpu", 1).dtype
+DTYPE = torch.bfloat16 if find_hardware("cpu", 1).has_bfloat16 else torch.float32
 
 
 def seconds(call, times=1):
@@ -89,7 +88,7 @@ def evaluation(data):
         spent.clear()
         model.set_params(time_limit=8, n_jobs=1, random_state=0)
         with ExitStack() as stack:
-            for owner, method in [(Pool, "evaluate"), (Pool, "select"), (Validation, "finish")]:
+            for owner, method in [(Validation, name) for name in ("evaluate", "select", "finish")]:
                 stack.enter_context(patch.object(owner, method, timed(getattr(owner, method))))
             start = time.perf_counter()
             model.fit(X[:60_000], target[:60_000], X_val=X[-n_val:], y_val=target[-n_val:])

@@ -34,6 +34,7 @@ def run(
     splits: int = 1,
     n_configs: int = 200,
     hyperparameters: Mapping[str, Any] | None = None,
+    one_fit: bool = False,
     baselines: Sequence[str] = (),
     baseline_configs: int = 0,
     published: pd.DataFrame | str | Path | None = None,
@@ -66,6 +67,8 @@ def run(
         The number of TabPack's random configs. With 0, only the default runs.
     hyperparameters : mapping, optional
         Values to set in TabPack's default and in every random config.
+    one_fit : bool, default=False
+        Also run the default as a bag that is one fit, in the row ``TABPACK-ONE-FIT (default)``.
     baselines : sequence of str, default=()
         Models in TabArena's registry to run as well, such as ``"LightGBM"``.
     baseline_configs : int, default=0
@@ -116,7 +119,7 @@ def run(
         raise InputError(f"memory must be a positive number of GB, not {memory!r}")
 
     budget = _budget(time_limit, cpus, gpus, is_local=ray in (None, "local"))
-    configs = configs_of_tabpack(n_configs, dict(hyperparameters or {}), budget)
+    configs = configs_of_tabpack(n_configs, dict(hyperparameters or {}), budget, one_fit)
     for name in baselines:
         configs += configs_of_baseline(name, baseline_configs, budget)
     if suite is not None:

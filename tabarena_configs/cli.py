@@ -77,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     add = command.add_argument_group("methods").add_argument
     add("--n-configs", type=int, metavar="N", help="TabPack's random configs (default: 200)")
     add("--hyperparameters", type=_json_object, metavar="JSON", help="set in every TabPack config")
+    add("--one-fit", action="store_true", help="also run the default as a bag that is one fit")
     add("--baselines", nargs="*", metavar="MODEL", help="TabArena models, such as LightGBM")
     add("--baseline-configs", type=int, metavar="N", help="their random configs (default: 0)")
     add("--published", metavar="FILE", help="CSV of per-task errors to rank the run among")

@@ -1,6 +1,7 @@
 """TabPack's default and random configs, and its entry in TabArena's model registry."""
 
 import copy
+from functools import partial
 from typing import Any
 
 from autogluon.core.searcher.local_random_searcher import LocalRandomSearcher
@@ -24,14 +25,29 @@ def config_generator(pinned: dict[str, Any]) -> CustomAGConfigGenerator:
     """TabPack's configs, with `pinned` overriding the default and every random one."""
     return CustomAGConfigGenerator(
         model_cls=TabPackModel,
-        search_space_func=lambda n: [config | pinned for config in sample_configs(n)],
-        manual_configs=[pinned],
+        search_space_func=partial(_random_configs, pinned),
+        manual_configs=[_separate_fits(pinned)],
     )
 
 
-gen_tabpack = CustomAGConfigGenerator(
-    model_cls=TabPackModel, search_space_func=sample_configs, manual_configs=[{}]
-)
+def _random_configs(pinned: dict[str, Any], n: int) -> list[dict[str, Any]]:
+    return [_separate_fits(config | pinned) for config in sample_configs(n)]
+
+
+def _separate_fits(config: dict[str, Any]) -> dict[str, Any]:
+    """TabArena's rules for a model ask for one independent fit in each fold."""
+    return config | {
+        "ag_args_ensemble": config.get("ag_args_ensemble", {}) | {"use_child_oof": False}
+    }
+
+
+class OneFitModel(TabPackModel):
+    """AutoGluon's default bag of TabPack, under a key of its own. To TabArena it is a system."""
+
+    ag_key, ag_name = "TABPACK-ONE-FIT", "TabPackOneFit"
+
+
+gen_tabpack = config_generator({})
 
 # TabArena's own wrapper, TA-TABPACK, also calls its method "TabPack". Where it is installed it
 # keeps that name, and this entry answers to its display name.

@@ -11,9 +11,9 @@ from typing import Any
 from tabarena.benchmark.experiment import Experiment, TabArenaV0pt1ExperimentBundle
 from tabarena.models import ModelInfo
 from tabarena.models.utils import get_model_info_from_name
-from tabarena.utils.config_utils import AGConfigGenerator
+from tabarena.utils.config_utils import AGConfigGenerator, CustomAGConfigGenerator
 
-from tabarena_configs.configs import config_generator, tabpack_info
+from tabarena_configs.configs import OneFitModel, config_generator, sample_configs, tabpack_info
 from tabarena_configs.errors import InputError, describe
 from tabarena_configs.tasks import OUTER_FOLDS, Task
 from tabarena_configs.versions import code_version, libraries
@@ -59,16 +59,24 @@ class Job:
         return f"{self.config.experiment.name} on {self.task.name}, split {self.split}"
 
 
-def configs_of_tabpack(n: int, hyperparameters: dict[str, Any], budget: Budget) -> list[Config]:
+def configs_of_tabpack(
+    n: int, hyperparameters: dict[str, Any], budget: Budget, one_fit: bool = False
+) -> list[Config]:
     """TabPack's default and `n` random configs, all with `hyperparameters` pinned."""
     try:
         # The round trip leaves plain types, which TabArena's YAML needs.
-        generator = config_generator(json.loads(json.dumps(hyperparameters, sort_keys=True)))
+        generator = config_generator(
+            pinned := json.loads(json.dumps(hyperparameters, sort_keys=True))
+        )
         for config in [*generator.manual_configs, *generator.get_searcher_configs(n)]:
             TabPackModel.check_hyperparameters(config)
     except (TypeError, ValueError) as error:
         raise InputError(f"bad TabPack hyperparameters: {describe(error)}") from error
-    return _configs(tabpack_info, generator, n, budget)
+    configs = _configs(tabpack_info, generator, n, budget)
+    if one_fit:
+        generator = CustomAGConfigGenerator(OneFitModel, sample_configs, manual_configs=[pinned])
+        configs += _configs(tabpack_info, generator, 0, budget)
+    return configs
 
 
 def configs_of_baseline(name: str, n: int, budget: Budget) -> list[Config]:
@@ -101,7 +109,7 @@ def _configs(info: ModelInfo, generator: AGConfigGenerator, n: int, budget: Budg
     experiments = bundle.build_experiments(
         time_limit=float(budget.time_limit), num_cpus=budget.cpus, num_gpus=gpus
     )
-    family = info.model_cls.ag_key
+    family = generator.model_cls.ag_key
     return [
         Config(experiment, family, index == 0, budget.cpus, gpus, distributions, version)
         for index, experiment in enumerate(experiments)

@@ -74,8 +74,8 @@ def make_report(
 ) -> Report:
     per_task = per_task_errors([job for job in jobs if job not in failures], store)
     # TabPack's jobs come first, but a baseline makes the steadier anchor.
-    tabpack, *baselines = dict.fromkeys(f"{job.config.family} (default)" for job in jobs)
-    board = leaderboard(per_task, published, anchors=[*baselines, tabpack])
+    defaults = dict.fromkeys(f"{job.config.family} (default)" for job in jobs)
+    board = leaderboard(per_task, published, sorted(defaults, key=lambda name: "TABPACK" in name))
     if published is not None:
         errors = published.set_index([*SPLIT, "method"])["metric_error"]
         rows = pd.MultiIndex.from_frame(per_task[[*SPLIT, "method"]])

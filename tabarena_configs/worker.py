@@ -50,7 +50,7 @@ def fit_job(
 
 
 def _fit(config: Config, task: InMemoryTaskWrapper, split: int, memory: float | None) -> Success:
-    version = code_version(config.libraries, config.family == TabPackModel.ag_key)
+    version = code_version(config.libraries, config.family.startswith(TabPackModel.ag_key))
     if version != config.version:
         raise RuntimeError(f"the worker has {version}, but the run has {config.version}")
     _prepare_process()

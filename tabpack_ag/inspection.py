@@ -1,8 +1,4 @@
-"""The members, history and plots of a TabPack model inside a `TabularPredictor`.
-
-Each function takes a `model` name from the leaderboard. The default is the TabPack model with the
-best validation score.
-"""
+"""The members, history and plots of a TabPack model inside a `TabularPredictor`."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,26 +17,78 @@ __all__ = ["history", "members", "plot_history", "plot_ranges"]
 
 
 def members(predictor: TabularPredictor, model: str | None = None) -> pd.DataFrame:
-    """Return one row for each selected checkpoint. Weights sum to one within a `fold`."""
+    """Return one row for each selected checkpoint. Weights sum to one within a `fold`.
+
+    Parameters
+    ----------
+    predictor : TabularPredictor
+        A fitted predictor.
+    model : str, optional
+        A name from the leaderboard. The default is the TabPack model with the best score.
+
+    Returns
+    -------
+    DataFrame
+        The columns `model` and `fold`, and those of an estimator's `members_`.
+    """
     name, reports = _find_reports(predictor, model)
     return _join(name, [report.members for report in reports])
 
 
 def history(predictor: TabularPredictor, model: str | None = None) -> pd.DataFrame:
-    """Return one row for each evaluation of each fold's ensemble."""
+    """Return one row for each evaluation of each fold's ensemble.
+
+    Parameters
+    ----------
+    predictor : TabularPredictor
+        A fitted predictor.
+    model : str, optional
+        A name from the leaderboard. The default is the TabPack model with the best score.
+
+    Returns
+    -------
+    DataFrame
+        The columns `model` and `fold`, and those of an estimator's `history_`.
+    """
     name, reports = _find_reports(predictor, model)
     return _join(name, [report.history for report in reports])
 
 
 def plot_history(predictor: TabularPredictor, model: str | None = None) -> "Figure":
-    """Draw each fold's validation score against time, with its members behind it."""
+    """Draw each fold's validation score against time, with its members behind it.
+
+    Parameters
+    ----------
+    predictor : TabularPredictor
+        A fitted predictor.
+    model : str, optional
+        A name from the leaderboard. The default is the TabPack model with the best score.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot.
+    """
     from tabpack_core import plots
 
     return plots.plot_history(_find_reports(predictor, model)[1])
 
 
 def plot_ranges(predictor: TabularPredictor, model: str | None = None) -> "Figure":
-    """Draw where the members that any fold selected lie in each sampling range."""
+    """Draw where the members that any fold selected lie in each sampling range.
+
+    Parameters
+    ----------
+    predictor : TabularPredictor
+        A fitted predictor.
+    model : str, optional
+        A name from the leaderboard. The default is the TabPack model with the best score.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The plot.
+    """
     from tabpack_core import plots
 
     return plots.plot_ranges(_find_reports(predictor, model)[1])

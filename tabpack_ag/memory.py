@@ -21,6 +21,7 @@ def estimate_footprint(
     time_limit: float | None = None,
     num_cpus: int | str | None = None,
     memory: int | None = None,
+    is_fold: bool = True,
     **_: Any,
 ) -> Footprint:
     from tabpack_core.nn.devices import find_hardware
@@ -29,8 +30,10 @@ def estimate_footprint(
     hardware = find_hardware(device, num_cpus if isinstance(num_cpus, int) else None, memory)
     if (usable := X.select_dtypes(["number", "bool", "category"])).empty:
         return Footprint(0, 0)
-    n_validation = len(X) // 8 + 1 if X_val is None else len(X_val)
+    n_validation = 0 if X_val is None else len(X_val)
     try:
-        return forecast_footprint(usable, n_validation, task, settings, hardware, time_limit)
+        return forecast_footprint(
+            usable, n_validation, task, settings, hardware, time_limit, is_fold
+        )
     except MemoryError as error:
         raise NotEnoughMemoryError(str(error)) from error

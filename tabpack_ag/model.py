@@ -1,6 +1,7 @@
 """The AutoGluon model: a thin adapter. torch loads at the first fit."""
 
 import logging
+import re
 from functools import partial
 from typing import Any, ClassVar
 
@@ -24,18 +25,28 @@ from tabpack_core.base.targets import Task
 from tabpack_core.data.inputs import as_frame
 from tabpack_core.data.rows import Rows
 from tabpack_core.fitting.progress import describe
-from tabpack_core.fitting.result import FitResult
+from tabpack_core.fitting.result import FitResult, Predictions
 from tabpack_core.report import Report
 from tabpack_core.selection.metrics import Metric
 
 # AutoGluon sets the level of its own loggers from `verbosity`.
 logger = logging.getLogger("autogluon.tabpack")
 
+_STALL_SECONDS = 0.8
 _LOSSES = {"log_loss", "root_mean_squared_error", "mean_squared_error", "r2", "pinball_loss"}
 
 
 class TabPackModel(AbstractTorchModel):
-    """An ensemble of MLPs that trains as one pack and stops at the time limit."""
+    """An ensemble of MLPs that trains as one pack and stops at the time limit.
+
+    `TabularPredictor` makes one for the key "TABPACK". Its hyperparameters are the parameters of
+    `tabpack_core.TabPackClassifier`, less those that AutoGluon supplies.
+
+    Attributes
+    ----------
+    report : Report or None
+        The record of the fit.
+    """
 
     ag_key = "TABPACK"
     ag_name = "TabPack"
@@ -51,13 +62,16 @@ class TabPackModel(AbstractTorchModel):
         "drop_unique": False,
     }
     _default_ag_args_ensemble_extra: ClassVar = {
-        # Ray's start-up would eat a short limit, and one fold already uses every core.
+        # A bag is one fit, whose folds share packs and select together.
+        "use_child_oof": True,
+        # Otherwise, Ray's start-up would eat a short limit, and one fold already uses every core.
         "fold_fitting_strategy": "sequential_local",
         "vary_seed_across_folds": True,
     }
 
     report: Report | None = None
-    _cross_fitted: tuple[pd.Index, np.ndarray, np.ndarray] | None = None
+    _out_of_fold: np.ndarray | None = None
+    _cross_fitted: tuple[pd.DataFrame, Predictions] | None = None
 
     check_hyperparameters = staticmethod(read_settings)
 
@@ -74,6 +88,9 @@ class TabPackModel(AbstractTorchModel):
         sample_weight_val: np.ndarray | None = None,
         **kwargs: Any,
     ) -> None:
+        if time_limit is not None and X_val is not None and self._is_fold:
+            # One fold that overruns by a quarter costs the whole bag, so a stall needs more room.
+            time_limit -= min(max(_STALL_SECONDS - time_limit / 4, 0), time_limit / 4)
         deadline = Deadline(time_limit)
         from tabpack_core.fitting.fit import Learner
         from tabpack_core.nn.devices import find_hardware
@@ -98,40 +115,75 @@ class TabPackModel(AbstractTorchModel):
             curves.add(result.ensemble)
 
         metric = self._selection_metric(hyperparameters.get("metric"), task)
-        learner = Learner(settings, task, names, hardware, deadline, metric, on_round)
+        is_scored = self._is_fold if X_val is None else validation is not None
+        learner = Learner(settings, task, names, hardware, deadline, metric, on_round, is_scored)
         try:
             if X_val is None and RECIPE in hyperparameters:
                 result = learner.refit(rows, hyperparameters[RECIPE])
             else:
-                result = learner.fit(rows, validation, len(validation.X) if validation else 0)
+                result = learner.fit(rows, validation, decides=self._is_fold)
         except TimeoutError as error:
             raise TimeLimitExceeded(str(error)) from error
         except MemoryError as error:
             raise NotEnoughMemoryError(str(error)) from error
         self.model, self.report = result.ensemble, result.report
         self.params_trained[RECIPE] = result.recipe
-        if result.cross_fitted is not None and X_val is not None and validation is not None:
-            self._cross_fitted = (X_val.index, *result.cross_fitted)
+        if X_val is None and is_scored and result.out_of_fold is not None:
+            self._out_of_fold = unify(self, result.out_of_fold.spread(len(X))).astype(np.float32)
+        self._cross_fitted = result.cross_fitted and (X_val, result.cross_fitted)
+        curves.add(result.ensemble)
         curves.save()
+
+    @property
+    def _is_fold(self) -> bool:
+        """Whether this is a child of a bag, which AutoGluon tells it by its name alone."""
+        return re.fullmatch(r"S\d+F\d+", self.name) is not None
+
+    def predict_proba_oof(self, X: pd.DataFrame, y: Any = None, **kwargs: Any) -> np.ndarray:
+        """Return the out-of-fold predictions of the one fit in a bag.
+
+        Parameters
+        ----------
+        X : DataFrame
+            The training rows.
+        y : Series, optional
+            Not used.
+        **kwargs : dict
+            Not used.
+
+        Returns
+        -------
+        ndarray
+            What `predict_proba` returns, from networks that did not train on each row.
+        """
+        if self._out_of_fold is None or len(X) != len(self._out_of_fold):
+            raise ValueError(
+                "Out-of-fold predictions are of the training rows of the one fit in a bag, and are "
+                "not saved with the model."
+            )
+        return self._out_of_fold
 
     def predict_proba(
         self, X: pd.DataFrame, *, record_time: bool = False, **kwargs: Any
     ) -> np.ndarray:
-        """Only AutoGluon's one scoring call after a fit sets `record_time`. That call gets the
-        cross-fitted predictions, or TabPack would be scored on rows that chose its members.
-        """
+        # Only AutoGluon's one scoring call after a fit sets `record_time`. If its rows chose the
+        # members, it gets their cross-fitted predictions.
         predictions = super().predict_proba(X, record_time=record_time, **kwargs)
         if record_time and self._cross_fitted is not None:
-            (index, rows, cross_fitted), self._cross_fitted = self._cross_fitted, None
-            if X.index.equals(index):
-                predictions[rows] = unify(self, cross_fitted)
+            (X_val, (rows, values)), self._cross_fitted = self._cross_fitted, None
+            if X.equals(X_val):
+                predictions[rows] = unify(self, values)
         return np.asarray(predictions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cross_fitted": None}
+        return vars(self) | {"_cross_fitted": None, "_out_of_fold": None}
 
     def _estimate_memory_usage(self, X: pd.DataFrame, **kwargs: Any) -> int:
-        return int(super()._estimate_memory_usage(X, memory=self._memory_allowance(), **kwargs))
+        return int(
+            super()._estimate_memory_usage(
+                X, memory=self._memory_allowance(), is_fold=self._is_fold, **kwargs
+            )
+        )
 
     @classmethod
     def _estimate_memory_usage_static(cls, **kwargs: Any) -> int:
@@ -187,4 +239,6 @@ class TabPackModel(AbstractTorchModel):
         return {"supports_learning_curves": True}
 
     def _more_tags(self) -> dict[str, Any]:
-        return {"can_refit_full": True}
+        # A bag asks before the fit. Tuning asks after it, and else scores the validation rows.
+        has_oof = self.model is None or self._out_of_fold is not None
+        return {"can_refit_full": True, "valid_oof": has_oof}

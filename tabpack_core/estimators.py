@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from tabpack_core.base.deadline import Deadline
+from tabpack_core.base.docstrings import with_shared_docs
 from tabpack_core.base.members import Number
 from tabpack_core.base.settings import Settings, check_n_jobs, check_time_limit
 from tabpack_core.base.targets import Task
@@ -35,6 +37,7 @@ class _TabPack(BaseEstimator, ABC):
     preset: str = "auto"
     time_limit: float | None = None
     n_members: int | None = None
+    cv: Any = None
     batch_size: int | None = None
     max_steps: int | None = None
     space: Mapping[str, Any] | None = None
@@ -50,6 +53,8 @@ class _TabPack(BaseEstimator, ABC):
     verbose: int = 0
     ensemble_: Ensemble = field(init=False)
     report_: Report = field(init=False)
+    # As with scikit-learn's splitters, groups that are routed to a search arrive without asking.
+    __metadata_request__fit: ClassVar = {"groups": True}
 
     def fit(
         self,
@@ -60,10 +65,33 @@ class _TabPack(BaseEstimator, ABC):
         y_val: Any = None,
         sample_weight: Any = None,
         sample_weight_val: Any = None,
+        groups: Any = None,
     ) -> Self:
-        """Train and select an ensemble. With no validation rows, some rows are held out.
+        """Train the members, and select an ensemble from them.
 
         Ctrl-C propagates, and leaves the estimator fitted with the ensemble so far.
+
+        Parameters
+        ----------
+        X : table
+            A pandas, polars or Arrow table, an array, a list of rows or a sparse matrix.
+        y : array-like
+            The target.
+        X_val : table, optional
+            Rows that alone decide the selection. Without them, folds of `X` do.
+        y_val : array-like, optional
+            Their target.
+        sample_weight : array-like, optional
+            Each row's weight in training and in selection.
+        sample_weight_val : array-like, optional
+            The weight of each row of `X_val`.
+        groups : array-like, optional
+            Rows with the same label stay in one fold. A splitter in `cv` gets them too.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         # Only training needs torch.
         from tabpack_core.fitting.fit import Learner
@@ -91,7 +119,7 @@ class _TabPack(BaseEstimator, ABC):
         frame, names = as_frame(X)
         given = [column_or_1d(_unwrap(t), warn=True) for t in (y, y_val) if t is not None]
         task, targets = self._read_targets(given)
-        rows, validation = Rows.check(frame, targets[0], sample_weight), None
+        rows, validation = Rows.check(frame, targets[0], sample_weight, groups=groups), None
         if X_val is not None:
             aligned = align_columns(X_val, names, frame.shape[1])
             validation = Rows.check(aligned, targets[1], sample_weight_val, "_val")
@@ -100,6 +128,9 @@ class _TabPack(BaseEstimator, ABC):
         def keep(result: FitResult) -> None:
             self.ensemble_, self.report_ = result.ensemble, result.report
             self.n_features_in_ = frame.shape[1]
+            self._out_of_fold = result.out_of_fold and partial(
+                result.out_of_fold.spread, len(frame)
+            )
 
         with show_progress(int(self.verbose), deadline.limit) as show:
 
@@ -120,21 +151,39 @@ class _TabPack(BaseEstimator, ABC):
         return self.ensemble_.predict(X, n_jobs=check_n_jobs(self.n_jobs))
 
     def to_onnx(self, path: str | PathLike[str]) -> None:
-        """Write one ONNX file that predicts from raw columns. Needs the `onnx` extra."""
+        """Write one ONNX file that predicts from raw columns. Needs the `onnx` extra.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write.
+        """
         from tabpack_core.export import to_onnx
 
         check_is_fitted(self)
         to_onnx(self.ensemble_, path)
 
     def plot_history(self) -> "Figure":
-        """Draw the validation score against time. Needs the `plot` extra."""
+        """Draw the validation score against time. Needs the `plot` extra.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The plot.
+        """
         from tabpack_core.plots import plot_history
 
         check_is_fitted(self)
         return plot_history([self.report_])
 
     def plot_ranges(self) -> "Figure":
-        """Draw where the selected members lie in each sampling range. Needs the `plot` extra."""
+        """Draw where the selected members lie in each sampling range. Needs the `plot` extra.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The plot.
+        """
         from tabpack_core.plots import plot_ranges
 
         check_is_fitted(self)
@@ -142,6 +191,7 @@ class _TabPack(BaseEstimator, ABC):
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """The names of the training columns."""
         if self.ensemble_.names is None:
             raise AttributeError("The estimator was fitted without column names.")
         return np.array(self.ensemble_.names, dtype=object)
@@ -158,15 +208,48 @@ class _TabPack(BaseEstimator, ABC):
         check_is_fitted(self)
         return self.report_.history
 
+    @property
+    def best_score_(self) -> float:
+        """The ensemble's score on rows that it did not train on, in the units of `history_`."""
+        check_is_fitted(self)
+        return self.report_.rounds[-1][-1] if self.report_.score is None else self.report_.score
+
+    @property
+    def oof_predictions_(self) -> np.ndarray:
+        """Each training row's out-of-fold prediction, or NaN if no fold predicted it."""
+        check_is_fitted(self)
+        if not (spread := getattr(self, "_out_of_fold", None)):
+            raise AttributeError(
+                "oof_predictions_ needs a whole fit without X_val, and is not saved with the model."
+            )
+        return np.asarray(spread())
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The predictions would tell of the training rows.
+        return {k: v for k, v in super().__getstate__().items() if k != "_out_of_fold"}
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
 
+@with_shared_docs
 class TabPackClassifier(ClassifierMixin, _TabPack):
-    """An ensemble of MLPs for classes, trained as one pack. See docs/hyperparameters.md.
+    """An ensemble of MLPs for classes, trained as one pack.
 
+    Parameters
+    ----------
+    {parameters}
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        The sorted labels.
+    {attributes}
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_wine
     >>> X, y = load_wine(return_X_y=True, as_frame=True)
     >>> TabPackClassifier(time_limit=2).fit(X, y).predict_proba(X).shape
@@ -174,15 +257,39 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
     """
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return [rows, classes] probabilities, in the order of `classes_`."""
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+
+        Returns
+        -------
+        ndarray
+            Of shape [rows, classes], in the order of `classes_`.
+        """
         return self._predict(X)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predict the likeliest class.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+
+        Returns
+        -------
+        ndarray
+            One of `classes_` for each row.
+        """
         indices = self._predict(X).argmax(1)
         return np.asarray(self.classes_[indices])
 
     @property
     def classes_(self) -> np.ndarray:
+        """The sorted labels."""
         classes = self.ensemble_.task.classes or []
         return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
 
@@ -204,12 +311,23 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
         return Task(classes=classes), codes
 
 
+@with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class TabPackRegressor(RegressorMixin, _TabPack):
-    """An ensemble of MLPs for a number, trained as one pack. See docs/hyperparameters.md.
+    """An ensemble of MLPs for a number, trained as one pack.
 
-    With `quantiles`, `predict` returns one column for each of those levels.
+    Parameters
+    ----------
+    {parameters}
+    quantiles : list of float, optional
+        Levels to predict, one column each. They never cross.
 
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_diabetes
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> TabPackRegressor(time_limit=2, quantiles=[0.1, 0.9]).fit(X, y).predict(X).shape
@@ -219,9 +337,37 @@ class TabPackRegressor(RegressorMixin, _TabPack):
     quantiles: Sequence[float] | None = None
 
     def predict(self, X: Any) -> np.ndarray:
+        """Predict the target, or its quantiles.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+
+        Returns
+        -------
+        ndarray
+            Of shape [rows], or [rows, quantiles].
+        """
         return self._predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², or with `quantiles` the mean share of the pinball loss that is explained.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+        y : array-like
+            Their target.
+        sample_weight : array-like, optional
+            Their weights.
+
+        Returns
+        -------
+        float
+            1 for a perfect prediction, and 0 for the best constant.
+        """
         predictions = self.predict(X)
         if not (levels := self.ensemble_.task.quantiles):
             return float(r2_score(y, predictions, sample_weight=sample_weight))

@@ -8,14 +8,26 @@ import pandas as pd
 
 @dataclass
 class Report:
-    """Scores are on the validation rows, in the units of `metric`."""
+    """The record of a fit. Scores are on the validation rows, in the units of `metric`.
+
+    Attributes
+    ----------
+    metric : str
+        The name of the scores.
+    space : dict
+        The ranges that members were drawn from: `(low, high)` tuples, or lists of choices.
+    selected, rounds, evaluations : list
+        The rows of `members`, `history` and `member_history`.
+    score : float or None
+        The final ensemble's. On few rows it is cross-fitted, unlike those of the rounds.
+    """
 
     metric: str = ""
     space: dict[str, Any] = field(default_factory=dict)
-    """The ranges that members were drawn from: `(low, high)` tuples, or lists of choices."""
     selected: list[dict[str, Any]] = field(default_factory=list)
     rounds: list[tuple[float, int, int, float]] = field(default_factory=list)
     evaluations: list[tuple[float, int, int, float]] = field(default_factory=list)
+    score: float | None = None
 
     @property
     def members(self) -> pd.DataFrame:

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 QUICK = {"n_members": 4, "max_steps": 80, "random_state": 0, "space": {"width": 32}}
+# In AutoGluon, a bag of one fit for each fold.
+SEPARATE = {"ag.ens.use_child_oof": False}
 
 
 def make_table(n=400, problem="regression", seed=0):

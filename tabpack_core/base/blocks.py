@@ -6,6 +6,7 @@ a block appends inputs, so a member's own inputs and parameters are always the l
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -42,6 +43,10 @@ class Block(ABC):
         """Return the parameters that do not start at zero."""
         return {}
 
+    def ignore_(self, own: Arrays, numeric: Sequence[int]) -> None:
+        """Change a network's `own` parameters so that it takes those numeric inputs for zero."""
+        return
+
     @abstractmethod
     def apply(self, member: Member, layout: Layout, own: Arrays, x: Inputs) -> np.ndarray:
         """Return the float32 [inputs, rows], given the member's `own` parameters."""
@@ -58,6 +63,9 @@ class Numeric(Block):
     def gate(self, member: Member) -> tuple[float, bool]:
         is_embedded = member.d_embedding > 0 and member.gates == "embedded"
         return (0.0, True) if is_embedded else super().gate(member)
+
+    def ignore_(self, own: Arrays, numeric: Sequence[int]) -> None:
+        own["numeric.alpha"][:, numeric] = 0
 
     def apply(self, member: Member, layout: Layout, own: Arrays, x: Inputs) -> np.ndarray:
         return x.numeric[member.numeric_transform]
@@ -82,6 +90,9 @@ class Periodic(Block):
         shape = self.shapes(member, layout)["periodic.frequency"]
         truncated_normal = ndtri(rng.uniform(ndtr(-3), ndtr(3), shape))
         return {"periodic.frequency": member.sigma * truncated_normal}
+
+    def ignore_(self, own: Arrays, numeric: Sequence[int]) -> None:
+        own["periodic.frequency"][:, numeric] = 0
 
     def apply(self, member: Member, layout: Layout, own: Arrays, x: Inputs) -> np.ndarray:
         # In training's order of operations, or a large phase would round differently.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 Proceed = Callable[[], bool]
-Stage = Literal["encoding", "pairs", "selection", "metric", "prediction"]
+Stage = Literal["encoding", "pairs", "selection", "metric", "refit", "prediction"]
 
 # The most of the limit that each stage may take.
 _SHARES: dict[Stage, float] = {
@@ -14,6 +14,7 @@ _SHARES: dict[Stage, float] = {
     "pairs": 0.15,
     "selection": 0.05,
     "metric": 0.1,
+    "refit": 0.3,
     "prediction": 0.3,
 }
 
@@ -47,6 +48,10 @@ class Deadline:
     def expect(self, stage: Stage, seconds: float) -> None:
         """Note how long a stage will take once training is over."""
         self._expected[stage] = seconds
+
+    def done(self, *stages: Stage) -> None:
+        """Keep no more time for these stages."""
+        self._expected |= dict.fromkeys(stages, 0.0)
 
     def spare(self) -> float:
         """Seconds until finishing must begin. Some is kept back for what no one has timed."""

@@ -1,6 +1,7 @@
 """One trained MLP: the names and shapes of its parameters, and its forward pass in NumPy."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,25 @@ class Selected:
     step: int
     weight: float
     parameters: Arrays
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A member after `step` steps. Each of its `parameters` has one entry for each fold."""
+
+    member: Member
+    step: int
+    parameters: Arrays
+
+
+def share_weight(checkpoints: Sequence[Checkpoint], weight: float) -> list[Selected]:
+    """Return all of the checkpoints' networks, with equal shares of `weight`."""
+    networks = [
+        (item, dict(zip(item.parameters, values, strict=True)))
+        for item in checkpoints
+        for values in zip(*item.parameters.values(), strict=True)
+    ]
+    return [Selected(item.member, item.step, weight / len(networks), own) for item, own in networks]
 
 
 def member_shapes(member: Member, layout: Layout) -> Shapes:

@@ -1,7 +1,7 @@
 """The hyperparameters of a fit, checked before any work."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, Self
@@ -10,6 +10,7 @@ from tabpack_core.base.members import Choice, Number, Space, check_space, check_
 
 # Columns of a fitted model's `members_` that are results, so that its rows can be passed back.
 _REPORTED = ("member", "step", "weight", "score")
+MAX_FOLDS = 100
 _COUNT = Number(1, 2**62, step=1)
 _KINDS: dict[str, Number | Choice] = {
     "preset": Choice(("auto", "paper")),
@@ -30,6 +31,7 @@ class Settings:
 
     preset: str = "auto"
     n_members: int | None = None
+    cv: Any = None
     batch_size: int | None = None
     max_steps: int | None = None
     space: Space | None = None
@@ -52,6 +54,8 @@ class Settings:
                 raise ValueError(f"Unknown hyperparameter {name!r}. {hint}")
             if value is not None or name == "preset":
                 values[name] = _KINDS[name].check(name, value) if name in _KINDS else value
+        if "cv" in values:
+            values["cv"] = _check_cv(values["cv"])
         if "space" in values:
             if not isinstance(values["space"], Mapping):
                 raise ValueError(f"space must be a dict of ranges, got {values['space']!r}.")
@@ -71,6 +75,17 @@ class TrainingRules:
     starts_at_constant: bool = False
     padded_embedding: int = 0
     """First layers are initialised and scaled as if embeddings were padded to this size."""
+
+
+def _check_cv(cv: Any) -> Any:
+    if isinstance(cv, Integral) and 2 <= int(cv) <= MAX_FOLDS:
+        return int(cv)
+    if isinstance(cv, str | type) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+        raise ValueError(
+            f"cv must be a number of folds from 2 to {MAX_FOLDS}, a scikit-learn splitter, or a "
+            f"list of (training, validation) positions, got {cv!r}."
+        )
+    return cv
 
 
 def _check_members(members: Any, n_members: Any) -> list[dict[str, Any]]:

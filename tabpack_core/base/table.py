@@ -20,6 +20,8 @@ class Layout:
     level_counts: tuple[int, ...] = ()
     """The number of codes of each column whose levels can be embedded."""
     n_outputs: int = 1
+    n_statistics: int = 0
+    """How many of the numeric inputs are target statistics, of which each fold has its own."""
 
     def row_bytes(self, n_transforms: int) -> int:
         categories = len(self.slot_counts) + 2 * len(self.level_counts)

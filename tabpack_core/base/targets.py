@@ -1,6 +1,6 @@
 """What is predicted, and the target in the form that members train on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,6 +23,8 @@ class Task:
     is_median: bool = False
     center: float = 0.0
     scale: float = 1.0
+    common: tuple[int, ...] = field(default=(), compare=False)
+    """The classes that target statistics are of. Only a fit needs them."""
 
     @cached_property
     def loss(self) -> Loss:
@@ -38,7 +40,8 @@ class Task:
 
     def scaled_to(self, y: np.ndarray) -> Self:
         if self.classes is not None:
-            return self
+            ranked = np.argsort(-np.bincount(y), kind="stable")[:_MAX_SUMMARIES].tolist()
+            return replace(self, common=self.common or tuple(ranked))
         low, high = y.min(), y.max()
         if low == high:
             return replace(self, center=float(low), scale=0.0)
@@ -97,7 +100,6 @@ class Target:
         """Return a few centred [features, rows] views of the target, and the rows' weights."""
         features = self.values[None]
         if self.task.classes is not None and len(self.task.classes) > 2:
-            common = np.argsort(-np.bincount(self.values), kind="stable")[:_MAX_SUMMARIES]
-            features = features == common[:, None]
+            features = features == np.array(self.task.common)[:, None]
         weights = self.row_weights
         return features - np.average(features, axis=1, weights=weights, keepdims=True), weights

@@ -34,7 +34,10 @@ class Encoder:
         levels = tuple(
             min(len(column.levels), _MAX_EMBEDDED) + 1 for column in self.many_levels.values()
         )
-        return Layout(len(self._numeric_order), tuple(counts.tolist()), levels, n_outputs)
+        n_statistics = sum(len(statistic.table) for statistic in self.statistics)
+        return Layout(
+            len(self._numeric_order), tuple(counts.tolist()), levels, n_outputs, n_statistics
+        )
 
     @cached_property
     def many_levels(self) -> dict[int, Category]:
@@ -71,6 +74,12 @@ class Encoder:
         columns = [np.flatnonzero(self._slot_counts * (self._is_number == k)) for k in (1, 0)]
         return self.places[columns[0]], self.places[columns[1]], np.concatenate(columns).argsort()
 
+    @property
+    def statistic_places(self) -> list[np.ndarray]:
+        """Where each statistic's features are among the numeric inputs."""
+        sizes = [len(self.numbers.transformed), *(len(item.table) for item in self.statistics)]
+        return np.split(self._numeric_order.argsort(), np.cumsum(sizes))[1:-1]
+
     @cached_property
     def _numeric_order(self) -> np.ndarray:
         owners = np.flatnonzero(self._is_number)[self.numbers.transformed].tolist()
@@ -79,10 +88,10 @@ class Encoder:
         return np.argsort(owners, kind="stable")
 
     def encode(
-        self, raw: Raw, transforms: Sequence[str], features: Sequence[np.ndarray] | None = None
+        self, raw: Raw, transforms: Sequence[str], features: Sequence[np.ndarray] = ()
     ) -> Inputs:
         """Return the rows' inputs. Training rows bring their own `features` of each statistic."""
-        if features is None:
+        if not features:
             features = [self._look_up(statistic, raw) for statistic in self.statistics]
         numeric = self.numbers.transform(raw.numbers, transforms)
         if features:

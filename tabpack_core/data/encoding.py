@@ -2,32 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
 from zlib import crc32
 
 import numpy as np
-import pandas as pd
 
 from tabpack_core.base.deadline import Deadline
 from tabpack_core.base.resources import check_free_memory
-from tabpack_core.base.table import Table
-from tabpack_core.base.targets import Target
+from tabpack_core.base.table import Layout, Table
+from tabpack_core.base.targets import Task
 from tabpack_core.base.threads import ParallelMap
 from tabpack_core.data.columns import Column, read_numbers, split_columns
+from tabpack_core.data.copies import find_copies
 from tabpack_core.data.encoder import Encoder
 from tabpack_core.data.kinds import MANY_VALUES
 from tabpack_core.data.levels import Category, name_levels
 from tabpack_core.data.numeric import Numbers
-from tabpack_core.data.pairs import fit_pairs
 from tabpack_core.data.reader import Raw
-from tabpack_core.data.statistics import (
-    FEW_VALUES,
-    Fitted,
-    find_codes,
-    find_identifiers,
-    find_jagged_values,
-    fit_statistic,
-)
+from tabpack_core.data.rows import Rows
+from tabpack_core.data.statistics import FEW_VALUES
 
 # Quantiles are read from this many rows at most.
 _SAMPLE_ROWS = 50_000
@@ -45,6 +40,8 @@ class EncodingRules:
     max_levels: int | None
     flags_missing: bool
     """Whether a number that is missing sets a flag."""
+    finds_copies: bool
+    """Whether copies of a row count once, and stay in one fold."""
     finds_levels: bool
     """Whether numbers that act as levels get target statistics."""
 
@@ -54,29 +51,39 @@ class TrainingColumns:
 
     def __init__(
         self,
-        X: pd.DataFrame,
+        rows: Rows,
         kinds: Sequence[Column],
-        rows: np.ndarray,
         transforms: Sequence[str],
         rules: EncodingRules,
         rng: np.random.Generator,
         deadline: Deadline,
     ) -> None:
-        self._rows, self._deadline, self._sample = rows, deadline, None
+        self._rows, self.transforms, sample = rows.index, transforms, None
+        self.is_sampled = np.full(len(rows), len(rows) <= _SAMPLE_ROWS)
         if len(rows) > _SAMPLE_ROWS:
-            self._sample = np.sort(rng.choice(len(rows), _SAMPLE_ROWS, replace=False))
-        self._seed = int(rng.integers(2**31))
-        self._sources, columns = split_columns(X), list(kinds)
+            self.is_sampled[sample := np.sort(rng.choice(len(rows), _SAMPLE_ROWS, False))] = True
+        self.seed = int(rng.integers(2**31))
+        self._sources, columns, names = split_columns(rows.X), list(kinds), {}
         self._parsed: dict[int, np.ndarray] = {}
         for at, (column, source) in enumerate(zip(kinds, self._sources, strict=True)):
             if column.kind == "category":
                 deadline.check()
-                columns[at], self._parsed[at] = Category.fit(
-                    at, *name_levels(source, rows), rules.max_one_hot, rules.max_levels
-                )
+                self._parsed[at], names[at] = name_levels(source, rows.index)
             elif source.stored_kind != "number":
                 deadline.check()
-                self._parsed[at] = read_numbers(source, rows, column)
+                self._parsed[at] = read_numbers(source, rows.index, column)
+
+        # A column that names every row differently is not used, so it tells no copies apart.
+        used = [partial(self._read, c) for c in kinds if len(names.get(c.position, ())) < len(rows)]
+        self.copies = (
+            find_copies([*used, lambda: rows.y], len(rows)) if rules.finds_copies else None
+        )
+        everything = np.arange(len(rows))
+        self.is_first = everything == (everything if self.copies is None else self.copies)
+        for at, own in names.items():
+            columns[at], self._parsed[at] = Category.fit(
+                at, self._parsed[at], own, self.is_first, rules.max_one_hot, rules.max_levels
+            )
         columns = self._in_order(columns)
 
         numeric, size = [c for c in columns if c.kind != "category"], CHUNK_CELLS // len(rows) + 1
@@ -84,13 +91,27 @@ class TrainingColumns:
         for start in range(0, len(numeric) or 1, size):
             deadline.check()
             values = np.reshape([*map(self._read, numeric[start : start + size])], (-1, len(rows)))
-            parts.append(
-                Numbers.fit(values, self._sample, transforms, rules.flags_missing, self._seed)
-            )
+            parts.append(Numbers.fit(values, sample, transforms, rules.flags_missing, self.seed))
         self.encoder = Encoder(columns, Numbers.join([numbers for numbers, _ in parts]))
         counts = np.concatenate([counts for _, counts in parts]) * rules.finds_levels
-        self._may_be_jagged = (counts > FEW_VALUES) & (counts <= len(rows) / 5)
-        self._may_identify = (counts >= MANY_VALUES) & (counts < min(len(rows), _SAMPLE_ROWS))
+        is_many = (counts >= MANY_VALUES) & (counts < min(len(rows), _SAMPLE_ROWS))
+        repeats = is_many | ((counts > FEW_VALUES) & (counts <= len(rows) / 5))
+        places = [at for at, column in enumerate(columns) if column.kind != "category"]
+        self.repeating = {places[i]: bool(is_many[i]) for i in np.flatnonzero(repeats)}
+        """The numeric columns that may act as levels, and whether they have very many values."""
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def least_layout(self, task: Task, n_pairs: int = 0) -> Layout:
+        """Return the layout with the statistics that are sure to come, and `n_pairs` more."""
+        layout = self.encoder.layout(task.loss.n_outputs)
+        n_features = (len(layout.level_counts) + n_pairs) * (1 + task.n_summaries)
+        return replace(layout, n_numeric=layout.n_numeric + n_features, n_statistics=n_features)
+
+    def column(self, at: int) -> np.ndarray:
+        """Return the numbers or codes of the encoder's column `at`."""
+        return self._read(self.encoder.columns[at])
 
     def _in_order(self, columns: list[Column]) -> list[Column]:
         """Order the columns by their contents, so that their order in the frame changes nothing."""
@@ -123,49 +144,20 @@ class TrainingColumns:
         codes = [self._read(c, part) for c in self.encoder.columns if c.kind == "category"]
         return Raw.stack(numbers, codes, len(self._rows[part]))
 
-    def fit_statistics(self, target: Target) -> list[Fitted]:
-        """Fit statistics for many levels, for pairs of them, and for numbers that act as levels."""
-        encoder, seed, found = self.encoder, self._seed, {}
-        codes = {at: self._read(column) for at, column in encoder.many_levels.items()}
-        for at, column in enumerate(encoder.columns):
-            if at in codes:
-                keys = np.arange(1, len(encoder.many_levels[at].levels) + 1)
-                found[at] = fit_statistic((at,), keys, codes[at], target, seed)
-            elif column.kind != "category" and (fitted := self._fit_number(at, target)):
-                found[at] = fitted
-        features = {at: found[at][1] for at in codes}
-        pairs = fit_pairs(codes, features, target, seed, self._deadline.begin("pairs"))
-        return [*found.values(), *pairs]
-
-    def _fit_number(self, at: int, target: Target) -> Fitted | None:
-        place, keys = self.encoder.places[at], None
-        if not (self._may_be_jagged[place] or self._may_identify[place]):
-            return None
-        self._deadline.check()
-        values, summaries = self._read(self.encoder.columns[at])[None], target.summaries[0]
-        if self._may_be_jagged[place]:
-            sample = slice(None) if self._sample is None else self._sample
-            scaled = self.encoder.numbers.scaled(values, [place])
-            if (keys := find_jagged_values(scaled[0, sample], summaries[:, sample])) is not None:
-                values = scaled
-        if keys is None and self._may_identify[place]:
-            keys = find_identifiers(values[0], summaries)
-        if keys is None:
-            return None
-        statistic, own = fit_statistic((at,), keys, find_codes(keys, values)[0], target, self._seed)
-        return statistic, np.where(np.isnan(values), np.float32(0), own)
-
 
 def encode_table(
     encoder: Encoder,
-    read: Callable[[slice], Raw],
-    n_rows: int,
+    sources: Sequence[tuple[Callable[[slice], Raw], int, Sequence[np.ndarray]]],
     transforms: Sequence[str],
-    features: Sequence[np.ndarray] | None,
     deadline: Deadline,
     parallel: ParallelMap,
 ) -> Table:
-    """Encode the rows that `read` gives, with their own `features` of each statistic if given."""
+    """Encode the `sources`, one after another.
+
+    Each is a reader, its number of rows, and any features that they bring for each statistic.
+    """
+    starts = [*accumulate((count for _, count, _ in sources), initial=0)]
+    n_rows = starts.pop()
     layout = encoder.layout(1)
     check_free_memory(n_rows * layout.row_bytes(len(transforms)), "The encoded table")
     slot_type = np.int8 if max(layout.slot_counts, default=0) < 128 else np.int16
@@ -177,14 +169,15 @@ def encode_table(
     )
     size = max(CHUNK_CELLS // len(encoder.columns), 128)
 
-    def fill(start: int) -> None:
+    def fill(piece: tuple[int, int]) -> None:
         deadline.check()
-        into = slice(start, start + size)
-        own = features and [feature[:, into] for feature in features]
-        inputs = encoder.encode(read(into), transforms, own)
+        (read, count, features), start = sources[piece[0]], starts[piece[0]]
+        part = slice(piece[1], min(piece[1] + size, count))
+        inputs = encoder.encode(read(part), transforms, [feature[:, part] for feature in features])
+        into = slice(start + part.start, start + part.stop)
         for index, name in enumerate(transforms):
             table.numeric[index, into] = inputs.numeric[name].T
         table.slots[into], table.levels[into] = inputs.slots.T, inputs.levels.T
 
-    parallel(fill, range(0, n_rows, size))
+    parallel(fill, [(at, row) for at, own in enumerate(sources) for row in range(0, own[1], size)])
     return table

@@ -32,18 +32,22 @@ class Category(Column):
         position: int,
         indices: np.ndarray,
         names: np.ndarray,
+        is_first: np.ndarray,
         max_one_hot: int,
         most: int | None,
     ) -> tuple[Self, np.ndarray]:
-        """From what `name_levels` gives, return a column of `most` levels and the rows' codes."""
-        counts = np.bincount(indices + 1, minlength=len(names) + 1)[1:]
+        """From what `name_levels` gives, return a column of `most` levels and the rows' codes.
+
+        Only the rows that are the first of their copies count.
+        """
+        counts = np.bincount(indices[is_first] + 1, minlength=len(names) + 1)[1:]
         order = np.argsort(-counts, kind="stable")[:most]
         if len(names) > max_one_hot:
             # Levels seen once teach the members what to do with levels never seen.
             order = order[counts[order] > 1]
         lookup = np.zeros(len(names) + 1, np.int16 if len(order) < 2**15 else np.int32)
         lookup[order] = np.arange(1, len(order) + 1)
-        flags = bool(len(order) and counts[order].sum() < len(indices))
+        flags = bool(len(order) and counts[order].sum() < is_first.sum())
         levels, n_one_hot = names[order].tolist(), min(len(order), max_one_hot)
         fitted = cls(position, "category", levels=levels, n_one_hot=n_one_hot, flags_missing=flags)
         return fitted, lookup[indices]

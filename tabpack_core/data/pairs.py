@@ -1,19 +1,14 @@
-"""Finding the pairs of many-level columns, such as a user and an item, that deserve statistics."""
-
-from collections.abc import Mapping
-from itertools import combinations, takewhile
+"""Whether a pair of many-level columns, such as a user and an item, deserves statistics."""
 
 import numpy as np
 
-from tabpack_core.base.deadline import Proceed
 from tabpack_core.base.targets import Target
-from tabpack_core.data.statistics import Fitted, fit_statistic, pair_keys
 
-_MAX_COLUMNS, _MAX_PAIRS, _MAX_KEYS = 10, 24, 2**15
+MAX_COLUMNS, _MAX_PAIRS, _MAX_KEYS = 10, 24, 2**15
 # Pairs times rows, which bounds their memory and time on a long table.
 _MAX_CELLS = 4_000_000
 # Two rows of a pair count each other, so chance reaches 1.4 times as far as these errors say.
-_STANDARD_ERRORS = 5
+STANDARD_ERRORS = 5
 
 
 def max_pairs(n_columns: int, n_rows: int) -> int:
@@ -21,33 +16,7 @@ def max_pairs(n_columns: int, n_rows: int) -> int:
     return min(n_columns * (n_columns - 1) // 2, _MAX_PAIRS, _MAX_CELLS // n_rows)
 
 
-def fit_pairs(
-    codes: Mapping[int, np.ndarray],
-    features: Mapping[int, np.ndarray],
-    target: Target,
-    seed: int,
-    proceed: Proceed,
-) -> list[Fitted]:
-    """Return the pairs that tell more than their columns do.
-
-    `codes` and the out-of-fold `features` are those of each many-level column.
-    """
-    if not (most := max_pairs(len(codes), len(target))):
-        return []
-    alone = _ScoreTest([], target)
-    columns = sorted(codes, key=lambda column: -alone.of(features[column]))[:_MAX_COLUMNS]
-    test = _ScoreTest([features[column] for column in columns], target)
-    found = []
-    candidates = sorted(combinations(range(len(columns)), 2), key=sum)[: 2 * most]
-    for i, j in takewhile(lambda _: proceed(), candidates):
-        keys, own_codes = _most_frequent(pair_keys(codes[columns[i]], codes[columns[j]]))
-        fitted = fit_statistic((columns[i], columns[j]), keys, own_codes, target, seed)
-        if (strength := test.of(fitted[1])) > _STANDARD_ERRORS:
-            found.append((strength, fitted))
-    return [fitted for _, fitted in sorted(found, key=lambda item: -item[0])[:most]]
-
-
-class _ScoreTest:
+class ScoreTest:
     """Measures what out-of-fold means say about the target, beyond the `known` features."""
 
     def __init__(self, known: list[np.ndarray], target: Target) -> None:
@@ -68,7 +37,7 @@ class _ScoreTest:
         return float((products.sum(1) / (np.sqrt(np.square(products).sum(1)) + 1e-9)).max())
 
 
-def _most_frequent(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def most_frequent(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted keys to keep, and each row's place among them from 1, or 0.
 
     Keys seen once stay, for their frequency.
@@ -76,4 +45,4 @@ def _most_frequent(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     distinct, inverse, counts = np.unique(keys, return_inverse=True, return_counts=True)
     is_kept = np.ones(len(distinct), bool)
     is_kept[np.argsort(-counts, kind="stable")[_MAX_KEYS:]] = False
-    return distinct[is_kept], (is_kept.cumsum() * is_kept)[inverse]
+    return distinct[is_kept], (is_kept.cumsum() * is_kept).astype(np.int32)[inverse]

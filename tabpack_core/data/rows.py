@@ -1,4 +1,4 @@
-"""A fit's rows with their targets and weights: checking, sampling and splitting them."""
+"""A fit's rows with their targets and weights: checking and sampling them."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -19,9 +19,13 @@ class Rows:
     index: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
+    groups: np.ndarray | None = None
+    """A code for each row's group, in the order of the groups' labels."""
 
     @classmethod
-    def check(cls, X: pd.DataFrame, y: np.ndarray, weights: Any, suffix: str = "") -> Self:
+    def check(
+        cls, X: pd.DataFrame, y: np.ndarray, weights: Any, suffix: str = "", groups: Any = None
+    ) -> Self:
         """Take class indices or floats as `y`. Rows of weight zero are left out here, for good."""
         if not X.size:
             raise ValueError(
@@ -32,8 +36,9 @@ class Rows:
             raise ValueError(f"y{suffix} has shape {y.shape}, but X{suffix} has {len(X)} rows.")
         if not np.isfinite(y).all():
             raise ValueError(f"The target y{suffix} has missing (NaN) or infinite values.")
+        groups = None if groups is None else _read_groups(groups, len(X))
         if weights is None:
-            return cls(X, np.arange(len(X)), y, None)
+            return cls(X, np.arange(len(X)), y, None, groups)
         name = f"sample_weight{suffix}"
         weights = as_floats(weights, name)
         if weights.shape != y.shape:
@@ -44,19 +49,27 @@ class Rows:
             raise ValueError(f"{name} has negative values.")
         if not weights.any():
             raise ValueError(f"{name} is zero for every row: some weight must be non-zero.")
-        return cls(X, np.arange(len(X)), y, weights).take(weights > 0)
+        return cls(X, np.arange(len(X)), y, weights, groups).take(weights > 0)
 
     def __len__(self) -> int:
         return len(self.index)
 
     def take(self, rows: np.ndarray) -> Self:
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(self, index=self.index[rows], y=self.y[rows], weights=weights)
+        weights, groups = (None if x is None else x[rows] for x in (self.weights, self.groups))
+        return replace(self, index=self.index[rows], y=self.y[rows], weights=weights, groups=groups)
 
     def at_most(self, count: float, rng: np.random.Generator) -> Self:
-        """Sample about `count` rows. A rare class keeps more than its share, at less weight."""
         if len(self) <= count:
             return self
+        kept, weights = self.sample(count, rng)
+        return replace(self.take(kept), weights=weights)
+
+    def sample(
+        self, count: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return about `count` rows and their weights. A rare class has more, at less weight."""
+        if len(self) <= count:
+            return np.arange(len(self)), self.weights
         chance: np.ndarray | float = count / len(self)
         weights = self.weights
         if self.y.dtype.kind == "i":
@@ -65,21 +78,17 @@ class Rows:
             if (sizes * chance < least).any():
                 chance = np.maximum(chance, np.minimum(least / sizes, 1))[self.y]
                 weights = (1 if weights is None else weights) / chance
-        return replace(self, weights=weights).take(rng.random(len(self), np.float32) < chance)
+        kept = np.flatnonzero(rng.random(len(self), np.float32) < chance)
+        return kept, None if weights is None else weights[kept]
 
-    def hold_out(self, at_most: float, rng: np.random.Generator) -> tuple[Self, Self]:
-        """Split off validation rows that are spread evenly over the sorted target."""
-        n = len(self)
-        count = int(min(max(min(n / 5, 2500), n / 10, 1), at_most))
-        order = rng.choice(n, min(n, 20 * count), replace=False)
-        order = order[np.argsort(self.y[order], kind="stable")]
-        if self.y.dtype.kind == "i":  # One row of each class stays in training.
-            order = order[1:][np.diff(self.y[order]) == 0]
-        if n == 1 or not len(order):
-            return self, self
-        is_held = np.zeros(n, bool)
-        is_held[order[((np.arange(count) + rng.random()) * len(order) / count).astype(int)]] = True
-        return self.take(~is_held), self.take(is_held)
+
+def _read_groups(groups: Any, n_rows: int) -> np.ndarray:
+    values = np.array(groups, object) if isinstance(groups, list) else unmask(groups)
+    if values.shape not in [(n_rows,), (n_rows, 1)]:
+        raise ValueError(f"groups has shape {values.shape}, but X has {n_rows} rows.")
+    if pd.isna(values).any():
+        raise ValueError("groups has missing values.")
+    return np.asarray(pd.factorize(values.ravel(), sort=True)[0])
 
 
 def as_floats(values: Any, name: str) -> np.ndarray:

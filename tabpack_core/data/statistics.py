@@ -42,7 +42,7 @@ class Statistic:
 
 
 Fitted = tuple[Statistic, np.ndarray]
-"""A statistic, and the training rows' own [features, rows]."""
+"""A statistic, and the rows' [features, rows]."""
 
 
 def pair_keys(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -55,16 +55,21 @@ def find_codes(known: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (places + 1) * (take(known, places) == values)
 
 
-def fit_statistic(
-    columns: tuple[int, ...], keys: np.ndarray, codes: np.ndarray, target: Target, seed: int
-) -> Fitted:
-    """Fit on the rows' `codes`: their places among the `keys` from 1, or 0 for none.
+def fit_table(
+    codes: np.ndarray, size: int, target: Target, units: np.ndarray | None, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the [features, size] table for the rows' `codes`, and the rows' own features.
 
-    The rows' own features come from the other folds' rows alone, or members would read each
-    row's target back from its input.
+    Those come from the other folds' rows alone, or members would read each row's target back from
+    its input. Rows with the same one of `units` count as one row, and share a fold.
     """
-    (targets, weights), size = target.summaries, len(keys) + 1
-    folds = np.random.default_rng(seed).integers(_FOLDS, size=len(codes))
+    (targets, weights), rng = target.summaries, np.random.default_rng(seed)
+    folds = rng.integers(_FOLDS, size=len(codes))
+    unit_weights, shares = weights, None
+    if units is not None:
+        folds = folds[pd.factorize(units)[0]]
+        alike = pd.factorize(units.astype(np.int64) * size + codes)[0]
+        unit_weights, shares = np.bincount(alike, weights)[alike], 1 / np.bincount(alike)[alike]
     cells, distinct = pd.factorize(codes.astype(np.int64) * _FOLDS + folds)
     levels = distinct // _FOLDS
 
@@ -74,19 +79,21 @@ def fit_statistic(
         total = np.bincount(levels, own, size)
         return np.append(total, total[levels] - own)
 
-    mass, counts = sums(weights), np.bincount(codes, minlength=size) * (np.arange(size) > 0)
+    mass, counts = sums(weights), np.bincount(codes, shares, size) * (np.arange(size) > 0)
     others = np.log1p(np.append(counts, counts[levels] - 1).clip(0))
     table = np.stack([others, *(sums(weights * t) / (mass + _PRIOR_ROWS) for t in targets)])
     # What is stored must not give a row's target away, even through that row's large weight.
-    table[1:, :size] *= np.square(mass[:size]) > 1.5 * np.bincount(codes, weights**2, size)
+    table[1:, :size] *= np.square(mass[:size]) > 1.5 * np.bincount(
+        codes, weights * unit_weights, size
+    )
     sample = table[:, size + cells[:: len(cells) // 50_000 + 1]]
     table = (table - sample.mean(1, keepdims=True)) / (sample.std(1, keepdims=True) + 1e-9)
     table = table.clip(-5, 5).astype(np.float32)
-    return Statistic(columns, keys, table[:, :size].copy()), table[:, size + cells]
+    return table[:, :size].copy(), table[:, size + cells]
 
 
-def find_jagged_values(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
-    """Return a column's distinct values if they repeat and the target jumps between neighbours.
+def are_jagged(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether a column's values repeat, and the target jumps between neighbours.
 
     Such numbers, like tariffs or codes, act as levels, which no smooth function can follow.
     """
@@ -94,7 +101,7 @@ def find_jagged_values(values: np.ndarray, targets: np.ndarray) -> np.ndarray | 
     distinct, codes, counts = np.unique(values[is_present], return_inverse=True, return_counts=True)
     is_common = counts >= _COMMON_ROWS
     if is_common.sum() <= FEW_VALUES or len(distinct) > min(len(codes) / 5, _MAX_VALUES):
-        return None
+        return False
     sizes = counts[is_common]
     noise = 1 / sizes[1:-1] + (1 / sizes[:-2] + 1 / sizes[2:]) / 4
     for target in targets[:, is_present]:
@@ -103,29 +110,29 @@ def find_jagged_values(values: np.ndarray, targets: np.ndarray) -> np.ndarray | 
         # Chance gives hardly any jumps of three standard errors, and a smooth curve only a few.
         is_jump = jumps > 9 * target.var() * noise
         if is_jump.sum() >= max(6, len(jumps) / 6):
-            return distinct
-    return None
+            return True
+    return False
 
 
-def find_identifiers(values: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
-    """Return a column's repeated whole numbers if rows that share one are more alike than those
-    of neighbouring numbers. That shows even where each has only a few rows.
+def are_identifiers(values: np.ndarray, targets: np.ndarray) -> bool:
+    """Whether rows that share a whole number are more alike than those of neighbouring numbers.
+
+    That shows even where each number has only a few rows.
     """
     rows = np.flatnonzero(np.abs(values) < 2**53)
     present = values[rows]
-    if (present[:1000] % 1).any() or not len(rows):
-        return None
+    if (present[:1000] % 1).any() or (present % 1).any() or not len(rows):
+        return False
     # The lowest values, with all their rows: a random sample would lose the repeats.
     band = rows[present <= np.quantile(present, min(_BAND_ROWS / len(rows), 1))]
     band = band[np.lexsort([np.random.default_rng(0).random(len(band)), values[band]])]
     is_same = np.diff(values[band]) == 0
     if not 0.2 < is_same.mean() < 1 - _COMMON_ROWS / len(band):
-        return None
+        return False
     for target in targets:
         gaps = np.square(np.diff(target[band]))
         same, other = gaps[is_same], gaps[~is_same]
         error = np.sqrt(same.var() / len(same) + other.var() / len(other))
         if other.mean() - same.mean() > max(6 * error, 0.05 * 2 * target.var()):
-            distinct, counts = np.unique(present[present % 1 == 0], return_counts=True)
-            return distinct[counts > 1].astype(np.int64) if counts.max() > 1 else None
-    return None
+            return True
+    return False

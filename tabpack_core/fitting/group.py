@@ -1,8 +1,11 @@
 """Members that train side by side, in packs that are regrouped as members leave."""
 
 import math
+import traceback
+from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import median
 from typing import Any
 
 from tabpack_core.base.deadline import Deadline
@@ -13,44 +16,47 @@ from tabpack_core.nn.trainer import PackTrainer, TrainingData
 from tabpack_core.planning import costs
 from tabpack_core.planning.partition import partition
 
+Members = dict[int, Member]
 Visit = Callable[[tuple[int, ...], PackTrainer], list[Any]]
 
 
 @dataclass
-class _Pace:
-    """Measured seconds for each modelled core-second, of training and of a visit."""
+class Pace:
+    """Measured seconds for each modelled core-second."""
 
     training: float = math.inf
+    """Of the fastest step, so that a cold or interrupted one does not end training early."""
     visit: float = 0.0
+    runs: deque[float] = field(default_factory=lambda: deque(maxlen=9))
+
+    @property
+    def typical(self) -> float:
+        """Of the last few stretches of training. A median, which a stall does not move."""
+        return median(self.runs or [1.0])
 
 
 class MemberGroup:
-    """`members` are keyed by their number in the fit. A visit reads `n_visited_rows` rows."""
+    """`members` are keyed by their number in the fit. A visit may predict the folds' held rows."""
 
     def __init__(
         self,
         data: TrainingData,
-        n_visited_rows: int,
         deadline: Deadline,
         parallel: ParallelMap,
-        members: dict[int, Member],
+        members: Members,
+        pace: Pace | None = None,
     ) -> None:
-        self.running = dict(members)
-        self.step = 0
-        self.work = 0.0
+        self.running, self.step, self.work = dict(members), 0, 0.0
         self._data, self._deadline, self._parallel = data, deadline, parallel
-        layout, has_bfloat16 = data.layout, data.hardware.has_bfloat16
-        n_steps = data.rules.newton_schulz_steps
         self._step_seconds = {
-            key: costs.step_seconds(member, layout, has_bfloat16, data.batch_size, n_steps)
-            for key, member in members.items()
+            k: len(data.folds) * step_seconds(m, data) for k, m in members.items()
         }
         self._visit_seconds = {
-            key: n_visited_rows * costs.row_seconds(member, layout, has_bfloat16)
-            for key, member in members.items()
+            key: data.held.numel() * costs.row_seconds(m, data.layout, data.hardware.has_bfloat16)
+            for key, m in members.items()
         }
         self._trainers: dict[tuple[int, ...], PackTrainer] = {}
-        self._pace = _Pace()
+        self._pace = pace or Pace()
 
     @property
     def step_work(self) -> float:
@@ -74,6 +80,7 @@ class MemberGroup:
                 [self._step_seconds[key] for key in keys],
                 self._data.layout,
                 self._data.hardware,
+                len(self._data.folds),
             )
         ]
         before, wanted = self._trainers, {pack for share in shares for pack in share}
@@ -109,9 +116,9 @@ class MemberGroup:
 
     def _run_pack(self, pack: tuple[int, ...], until: int, visit: Visit) -> list[Any]:
         trainer, deadline, pace = self._trainers[pack], self._deadline, self._pace
-        step_seconds = costs.PACK_SECONDS + sum(self._step_seconds[key] for key in pack)
+        seconds = costs.PACK_SECONDS + sum(self._step_seconds[key] for key in pack)
         visit_seconds = 2 * costs.PACK_SECONDS + sum(self._visit_seconds[key] for key in pack)
-        last = deadline.elapsed()
+        last = began = deadline.elapsed()
 
         def proceed() -> bool:
             nonlocal last
@@ -120,20 +127,35 @@ class MemberGroup:
             synchronize(self._data.hardware.device)
             now = deadline.elapsed()
             if trainer.step > self.step:
-                # The fastest step, so that a cold or interrupted one does not end training early.
-                pace.training = min(pace.training, (now - last) / step_seconds)
+                pace.training = min(pace.training, (now - last) / seconds)
             last = now
             if trainer.step == 1:
                 return deadline.spare() > 0
             visit_pace = pace.visit or 2 * pace.training
-            return (
-                deadline.spare() > pace.training * step_seconds + 1.5 * visit_pace * visit_seconds
-            )
+            return deadline.spare() > pace.training * seconds + 1.5 * visit_pace * visit_seconds
 
         trainer.train(until, proceed)
         if trainer.step == self.step:
             return []
         start = deadline.elapsed()
+        pace.runs.append((start - began) / (seconds * (trainer.step - self.step)))
         results = visit(pack, trainer)
         pace.visit = (deadline.elapsed() - start) / visit_seconds
         return results
+
+
+def step_seconds(member: Member, data: TrainingData) -> float:
+    """Return the modelled core-seconds of one network's step."""
+    sizes = data.layout, data.hardware.has_bfloat16, data.batch_size
+    return costs.step_seconds(member, *sizes, data.rules.newton_schulz_steps)
+
+
+def halve(members: Members, error: Exception, *, is_needed: bool) -> list[Members]:
+    """Split members that ran out of device memory. A lone one is given up, unless it is needed."""
+    traceback.clear_frames(error.__traceback__)  # They hold the packs.
+    items = list(members.items())
+    if len(items) > 1:
+        return [dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])]
+    if is_needed:
+        raise error
+    return []

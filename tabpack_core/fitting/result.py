@@ -1,8 +1,7 @@
 """What a fit gives."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -24,6 +23,21 @@ class Recipe(TypedDict):
     batch_size: int
     space: dict[str, Any]
     selected: list[Pick]
+    n_networks: NotRequired[int]
+
+
+class Predictions(NamedTuple):
+    """The `values` for some `rows` of a frame."""
+
+    rows: np.ndarray
+    values: np.ndarray
+
+    def spread(self, n_rows: int) -> np.ndarray:
+        """Return them for all rows: the mean for a row that has several, and NaN for none."""
+        sums = np.zeros((n_rows, *self.values.shape[1:]))
+        np.add.at(sums, self.rows, self.values)
+        with np.errstate(invalid="ignore"):
+            return np.asarray((sums.T / np.bincount(self.rows, minlength=n_rows)).T)
 
 
 @dataclass(frozen=True)
@@ -31,17 +45,18 @@ class FitResult:
     ensemble: Ensemble
     report: Report
     recipe: Recipe
-    cross_fitted: tuple[np.ndarray, np.ndarray] | None = None
-    """Positions of validation rows, and their predictions by a selection made without them."""
+    out_of_fold: Predictions | None = None
+    """Of training rows, by networks that did not train on them."""
+    cross_fitted: Predictions | None = None
+    """Of the given validation rows, if those selected, by a selection that has not seen them."""
 
 
-def make_result(
-    ensemble: Ensemble, report: Report, recipe: Recipe, keys: Sequence[int], scores: Sequence[float]
-) -> FitResult:
-    """List the ensemble's checkpoints, with their members' `keys`, in the report and the recipe."""
-    picks, rows = [], []
-    for key, item, score in zip(keys, ensemble.selected, scores, strict=True):
-        picks.append(Pick(key=key, step=item.step, weight=item.weight, member=vars(item.member)))
-        own = {name: value for name, value in vars(item.member).items() if name != "seed"}
-        rows.append({"member": key, "step": item.step, "weight": item.weight, "score": score} | own)
-    return FitResult(ensemble, replace(report, selected=rows), recipe | {"selected": picks})
+def describe_pick(pick: Pick, score: float) -> dict[str, Any]:
+    """Return a row of `Report.members`."""
+    own = {name: value for name, value in pick["member"].items() if name != "seed"}
+    return {
+        "member": pick["key"],
+        "step": pick["step"],
+        "weight": pick["weight"],
+        "score": score,
+    } | own

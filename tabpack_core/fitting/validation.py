@@ -1,102 +1,130 @@
 """The validation rows' part in a fit: scoring checkpoints, and choosing the ensemble from them."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tabpack_core.base.deadline import Deadline, allowance
-from tabpack_core.base.network import Selected
-from tabpack_core.base.targets import Target
-from tabpack_core.nn.batches import DeviceTable
+from tabpack_core.base.network import Checkpoint
+from tabpack_core.base.targets import Task
+from tabpack_core.data.rows import Rows
 from tabpack_core.nn.trainer import PackTrainer
 from tabpack_core.planning import costs
 from tabpack_core.planning.plan import Plan
 from tabpack_core.selection.criteria import MeanLoss, make_criterion
-from tabpack_core.selection.crossfit import PredictionHistory, select_by_metric
+from tabpack_core.selection.crossfit import PredictionHistory, is_clearly_better, select_by_metric
 from tabpack_core.selection.metrics import Metric
 from tabpack_core.selection.pool import Candidate, Pool
 from tabpack_core.selection.rules import mix
 
-Checkpoints = dict[Candidate, Selected]
+Evaluated = tuple[Checkpoint, list[Candidate]]
+"""A checkpoint, and its predictions as a candidate of each selector."""
 
 # Calls of the metric in the final choice, and the seconds for a row of one that we compute.
 _FIXED_CALLS, _CALLS_PER_MEMBER = 8, 10
 _FAST_ROW = 20e-9
 
 
-class Validation:
-    """The greedy rules follow the metric throughout. The blend follows the loss, and at the end
+class Selector:
+    """Selects on `rows`, whose predictions are at `places` among a pack's.
+
+    The greedy rules follow the metric throughout. The blend follows the loss, and at the end
     gives way to a choice by the metric if that holds up on unseen rows.
     """
 
     def __init__(
         self,
-        table: DeviceTable,
-        target: Target,
-        y: np.ndarray,
+        rows: Rows,
+        places: np.ndarray,
+        task: Task,
         plan: Plan,
         metric: Metric | None,
         deadline: Deadline,
     ) -> None:
-        self._table, self._y, self._deadline = table, y, deadline
-        start = deadline.elapsed()
-        criterion, self._metric = make_criterion(metric, target, y), None
+        self.rows, self.places, self._deadline = rows, places, deadline
+        self.target, start = task.encode(rows.y, rows.weights), deadline.elapsed()
+        criterion, self._metric = make_criterion(metric, self.target, rows.y), None
         if plan.selection == "blend" and not isinstance(criterion, MeanLoss):
-            call = deadline.elapsed() - start if criterion.is_slow else _FAST_ROW * len(y)
+            call = deadline.elapsed() - start if criterion.is_slow else _FAST_ROW * len(rows)
             if _FIXED_CALLS * call < 2 * (allowed := allowance("metric", deadline.limit)):
                 self._metric = metric
                 choosing = min(_CALLS_PER_MEMBER * len(plan.groups[0]) * call, allowed)
                 deadline.expect("metric", choosing + _FIXED_CALLS * call)
-            criterion = MeanLoss(target)
+            criterion = MeanLoss(self.target)
         self.pool = Pool(criterion, plan.selection, plan.max_ensemble_size)
-        self._history = PredictionHistory(target)
-        self._checkpoints: Checkpoints = {}
+        self.history = PredictionHistory(self.target)
 
-    def evaluate(
-        self, keys: tuple[int, ...], pack: PackTrainer
-    ) -> list[tuple[Candidate, Selected]]:
-        """Score a pack's members. One that has diverged gives no checkpoint."""
-        results: list[tuple[Candidate, Selected]] = []
-        for index, predictions in enumerate(pack.predict(self._table)):
-            if results and self.pool.criterion.is_slow and self._deadline.left() <= 0:
-                break
-            cost = costs.row_seconds(pack.members[index], pack.data.layout, has_bfloat16=False)
-            if candidate := self.pool.score(keys[index], predictions.copy(), cost):
-                results.append((candidate, pack.snapshot(index)))
-        return results
+    def cross_fit(self) -> np.ndarray:
+        """Return the ensemble's predictions. On few rows, its selection has not seen them."""
+        pool, proceed = self.pool, self._deadline.begin("selection")
+        unseen = self.history.cross_fit(pool.size, proceed) if pool.rule == "blend" else None
+        return _blend(pool.ensemble) if unseen is None else unseen
 
-    def select(self, checkpoints: Checkpoints) -> None:
-        """Rebuild the ensemble, and drop the weights that can no longer join it."""
-        pool, known = self.pool, self._checkpoints | checkpoints
-        pool.add(checkpoints)
-        self._history.add(checkpoints)
-        pool.select(self._deadline.begin("selection"))
-        self._checkpoints = {c: known[c] for c in [*pool.candidates(), *pool.best.values()]}
-
-    def selected(self) -> Checkpoints:
-        return {c: replace(self._checkpoints[c], weight=w) for c, w in self.pool.ensemble.items()}
-
-    def finish(self) -> np.ndarray | None:
-        """Settle the ensemble, and return any cross-fitted [outputs, rows] predictions."""
+    def follow_metric(self, incumbent: np.ndarray) -> np.ndarray:
+        """Let the metric have its say, and return the predictions of what is then the ensemble."""
         pool, deadline = self.pool, self._deadline
-        if pool.rule != "blend":
-            return None
-        cross_fitted = self._history.cross_fit(pool.size, deadline.begin("selection"))
         if self._metric is None or deadline.left() <= 0:
-            return cross_fitted
+            return incumbent
         candidates = pool.candidates()
-        predictions = np.stack([candidate.predictions for candidate in candidates])
-        weights = np.array([pool.ensemble.get(candidate, 0) for candidate in candidates])
         choice = select_by_metric(
-            predictions,
-            mix(weights, predictions) if cross_fitted is None else cross_fitted,
+            np.stack([candidate.predictions for candidate in candidates]),
+            incumbent,
             self._metric,
-            pool.criterion.target,
-            self._y,
+            self.target,
+            self.rows.y,
             pool.size,
             lambda: deadline.begin("metric", 0.5),
         )
-        if choice is None:
-            return cross_fitted
-        pool.adopt(candidates, choice[0])
-        return choice[1]
+        if choice is not None:
+            pool.adopt(candidates, choice[0])
+        return incumbent if choice is None else choice[1]
+
+
+class Validation:
+    """The first selector decides. A second one, on other rows, only if it clearly disagrees."""
+
+    def __init__(self, selectors: list[Selector], deadline: Deadline) -> None:
+        self.selectors, self.deciding, self._deadline = selectors, selectors[0], deadline
+        self.pool = selectors[0].pool
+        self._evaluated: dict[Candidate, Evaluated] = {}
+
+    def evaluate(self, keys: tuple[int, ...], pack: PackTrainer) -> list[Evaluated]:
+        """Score a pack's members. One that has diverged gives no checkpoint."""
+        results: list[Evaluated] = []
+        for index, predictions in enumerate(pack.predict()):
+            if results and self.pool.criterion.is_slow and self._deadline.left() <= 0:
+                break
+            cost = costs.row_seconds(pack.members[index], pack.data.layout, has_bfloat16=False)
+            scored = (
+                s.pool.score(keys[index], predictions.take(s.places, 1), cost)
+                for s in self.selectors
+            )
+            if len(candidates := [*filter(None, scored)]) == len(self.selectors):
+                results.append((pack.snapshot(index), candidates))
+        return results
+
+    def select(self, evaluated: list[Evaluated]) -> None:
+        """Rebuild the ensemble, and drop the weights that can no longer join it."""
+        known = self._evaluated | {c: item for item in evaluated for c in item[1]}
+        for at, selector in enumerate(self.selectors):
+            selector.pool.add(candidates[at] for _, candidates in evaluated)
+            selector.history.add(candidates[at] for _, candidates in evaluated)
+        self.pool.select(self._deadline.begin("selection"))
+        pools = [selector.pool for selector in self.selectors]
+        self._evaluated = {c: known[c] for p in pools for c in [*p.candidates(), *p.best.values()]}
+
+    def selected(self) -> list[tuple[Candidate, Checkpoint, float]]:
+        return [(c, self._evaluated[c][0], w) for c, w in self.deciding.pool.ensemble.items()]
+
+    def finish(self) -> np.ndarray:
+        """Settle the ensemble, and return its [outputs, rows] predictions of the deciding rows."""
+        for other in self.selectors[1:] if self._deadline.left() > 0 else ():
+            other.pool.select(self._deadline.begin("selection"))
+            own = other.cross_fit()
+            first = _blend({self._evaluated[c][1][1]: w for c, w in self.pool.ensemble.items()})
+            if is_clearly_better(own, first, other.target):
+                self.deciding = other
+                return other.follow_metric(own)
+        return self.deciding.follow_metric(self.deciding.cross_fit())
+
+
+def _blend(ensemble: dict[Candidate, float]) -> np.ndarray:
+    return mix(np.array([*ensemble.values()]), np.stack([c.predictions for c in ensemble]))

@@ -3,7 +3,7 @@
 The backward pass is written out. Autograd would cost more than the matmuls of a small member.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,8 @@ ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tenso
     "silu": (torch.nn.functional.silu, torch.ops.aten.silu_backward.default),
 }
 # Values in one chunk of activations when predicting: on a CPU, what stays near the core.
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**18, 2**24
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
+CHUNK_ROWS = 128
 
 
 @dataclass
@@ -119,14 +120,13 @@ class Pack:
         torch.sum(d_bias * first, 1, keepdim=True, out=gradients["beta"])
         d_first.mul_(alpha).addcmul_(d_bias, beta)
 
-    def outputs(self, table: DeviceTable) -> Iterator[Tensor]:
-        """Yield the outputs for a whole table, a chunk of rows at a time."""
+    def outputs(self, table: DeviceTable, rows: Tensor, offsets: Tensor) -> Tensor:
+        """Return the outputs for many `rows`, computed a chunk at a time."""
         count, width, n_inputs = self.working["layer0.weight"].shape
-        device = self.working.flat.device
-        values = _CPU_CHUNK if device.type == "cpu" else _ACCELERATOR_CHUNK
-        chunk = max(1, values // (count * max(width, n_inputs) * 128)) * 128
-        offsets = table.offsets([member.numeric_transform for member in self.members])
-        for start in range(0, len(table), chunk):
-            stop = min(start + chunk, len(table))
-            batch = table.batch(torch.arange(start, stop, device=device)[None], offsets)
-            yield self.forward(batch, stop - start)
+        values = _CPU_CHUNK if rows.is_cpu else _ACCELERATOR_CHUNK
+        # A power of two, so that fits of other sizes use the same kernels.
+        size = (
+            CHUNK_ROWS << (values // (count * max(width, n_inputs) * 2 * CHUNK_ROWS)).bit_length()
+        )
+        parts = rows.split(size, 1)
+        return torch.cat([self.forward(table.batch(p, offsets), p.shape[1]) for p in parts], 2)

@@ -72,14 +72,14 @@ class Parameters(dict[str, Tensor]):
         self.n_layer_weights = first.numel() + n_hidden * width**2
         self.hidden = self.flat[first.numel() : self.n_layer_weights].view(n_hidden, width, width)
 
-    def of(self, index: int) -> dict[str, Tensor]:
-        """Return views of one member's parameters, without padding."""
+    def of(self, networks: slice) -> dict[str, Tensor]:
+        """Return views of the parameters of some networks that are alike, without padding."""
         return {
-            name: self[name][index][tuple(slice(size) for size in shape)]
-            for name, shape in self.stacking.own_shapes[index].items()
+            name: self[name][(networks, *map(slice, shape))]
+            for name, shape in self.stacking.own_shapes[networks.start].items()
         }
 
-    def load_(self, index: int, values: Mapping[str, Any]) -> None:
-        views = self.of(index)
+    def load_(self, networks: slice, values: Mapping[str, Any]) -> None:
+        views = self.of(networks)
         for name, value in values.items():
             views[name].copy_(torch.as_tensor(value))

@@ -1,7 +1,8 @@
 """One pack in training: its weights, optimizer, batches and running average."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,15 +11,15 @@ from torch import Tensor
 
 from tabpack_core.base.blocks import input_blocks
 from tabpack_core.base.members import Member
-from tabpack_core.base.network import Selected, initial_parameters
+from tabpack_core.base.network import Checkpoint, initial_parameters
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import TrainingRules
 from tabpack_core.base.table import Layout
-from tabpack_core.base.targets import Target
-from tabpack_core.nn.batches import DeviceTable
+from tabpack_core.base.targets import Task
+from tabpack_core.nn.batches import DeviceTable, Fold
 from tabpack_core.nn.embeddings import Tensors
 from tabpack_core.nn.optimizers import NEWTON_SCHULZ, OptimizerPack
-from tabpack_core.nn.pack import Pack, Tape
+from tabpack_core.nn.pack import CHUNK_ROWS, Pack, Tape
 from tabpack_core.nn.parameters import Parameters
 from tabpack_core.nn.randomness import DropoutMasks, batch_rows
 
@@ -28,12 +29,12 @@ _STEPS_PER_AVERAGE = 4
 
 @dataclass(frozen=True)
 class TrainingData:
-    """What every pack of a fit trains on, and how. The table is on the training device."""
+    """What every pack of a fit trains on, and how. Predictions are on the scale of `task`."""
 
     table: DeviceTable
-    target: Target
+    folds: Sequence[Fold]
+    task: Task
     layout: Layout
-    shuffle: np.ndarray
     batch_size: int
     rules: TrainingRules
     hardware: Hardware
@@ -44,15 +45,40 @@ class TrainingData:
         return sum(input_blocks(member, layout).values()) + padding * layout.n_numeric
 
     @cached_property
-    def tensors(self) -> tuple[Tensor, Tensor | None]:
-        """The target and the rows' weights, on the training device."""
-        device, weights = self.hardware.device, self.target.weights
-        values = torch.tensor(self.target.values, device=device)
-        return values, None if weights is None else torch.tensor(weights, device=device)
+    def targets(self) -> tuple[Tensor, Tensor | None]:
+        """The target and any weights of each fold's rows, as [folds * rows of the table]."""
+        values = np.zeros((len(self.folds), len(self.table)), self.folds[0].target.values.dtype)
+        is_weighted = any(fold.target.weights is not None for fold in self.folds)
+        weights = np.zeros(values.shape, np.float32)
+        for index, fold in enumerate(self.folds):
+            values[index, fold.train] = fold.target.values
+            if is_weighted:
+                weights[index, fold.train] = fold.target.row_weights
+        return self._send(values.ravel()), self._send(weights.ravel()) if is_weighted else None
+
+    @cached_property
+    def held(self) -> Tensor:
+        """[folds, rows], padded to whole chunks: each new shape would cost a kernel, for good."""
+        size = CHUNK_ROWS * math.ceil(max(len(fold.held) for fold in self.folds) / CHUNK_ROWS)
+        return self._send(np.stack([np.pad(f.held, (0, size - len(f.held))) for f in self.folds]))
+
+    @cached_property
+    def rescaling(self) -> np.ndarray:
+        """[2, folds, 1, 1]: the factor and the shift from each fold's outputs to the task's."""
+        own = np.array(
+            [(f.target.task.scale, f.target.task.center - self.task.center) for f in self.folds]
+        )
+        return (own.T / (self.task.scale or 1)).astype(np.float32)[..., None, None]
+
+    def _send(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.hardware.device)
 
 
 class PackTrainer:
-    """Steps the members of one pack together. `states` carries on from their earlier packs."""
+    """Steps the networks of one pack together: one for each member and fold.
+
+    `states` carries on from the members' earlier packs.
+    """
 
     def __init__(
         self,
@@ -61,52 +87,59 @@ class PackTrainer:
         step: int = 0,
         states: Sequence[Sequence[Tensors]] | None = None,
     ) -> None:
-        device, rules = data.hardware.device, data.rules
+        device, rules, n_folds = data.hardware.device, data.rules, len(data.folds)
         dtype = torch.bfloat16 if data.hardware.has_bfloat16 else torch.float32
         self.members, self.step, self.data = members, step, data
-        self.pack = Pack(members, data.layout, device, dtype)
+        networks = [replace(m, seed=m.seed + fold) for m in members for fold in range(n_folds)]
+        self._networks = list(zip(networks, [*data.folds] * len(members), strict=True))
+        self.pack = Pack(networks, data.layout, device, dtype)
         self.weights = Parameters(self.pack.stacking, device)
         self.average = Parameters(self.pack.stacking, device) if rules.averaging else self.weights
-        fan_ins = [data.fan_in(member) for member in members]
-        steps = NEWTON_SCHULZ[rules.newton_schulz_steps]
+        fan_ins, steps = [*map(data.fan_in, networks)], NEWTON_SCHULZ[rules.newton_schulz_steps]
         self._optimizer = OptimizerPack(
-            members, self.weights, fan_ins=fan_ins, coefficients=steps, dtype=dtype
+            networks, self.weights, fan_ins=fan_ins, coefficients=steps, dtype=dtype
         )
-        self._offsets = data.table.offsets([member.numeric_transform for member in members])
+        transforms = [network.numeric_transform for network in networks]
+        self._offsets = data.table.offsets(transforms, [*range(n_folds)] * len(members))
         self._masks = None
         if any(member.dropout for member in members):
-            self._masks = DropoutMasks(members, data.batch_size, device, dtype)
+            self._masks = DropoutMasks(networks, data.batch_size, device, dtype)
         self._smoothing = None
         if any(member.smoothing for member in members):
-            smoothing = [[[member.smoothing]] for member in members]
+            smoothing = [[[network.smoothing]] for network in networks]
             self._smoothing = torch.tensor(smoothing, dtype=torch.float32, device=device)
         self._state = [self.weights, self._optimizer.momentum, self._optimizer.variance]
         self._state += [self.average] * bool(rules.averaging)
 
-        for index, member in enumerate(members):
+        for index in range(len(members)):
+            own = self._own(index)
             if states:
                 for parameters, values in zip(self._state, states[index], strict=True):
-                    parameters.load_(index, values)
-            else:
-                initial = initial_parameters(member, data.layout, fan_ins[index])
+                    parameters.load_(own, values)
+                continue
+            starts = [initial_parameters(m, data.layout, fan_ins[own.start]) for m in networks[own]]
+            for start, fold in zip(starts, data.folds, strict=True):
                 if rules.starts_at_constant:
-                    initial["head.bias"] = data.target.best_constant[:, None]
-                self.weights.load_(index, initial)
+                    start["head.bias"] = fold.target.best_constant[:, None]
+            self.weights.load_(
+                own, {k: np.stack([start[k] for start in starts]) for k in starts[0]}
+            )
+
+    def _own(self, index: int) -> slice:
+        return slice(index * len(self.data.folds), (index + 1) * len(self.data.folds))
 
     def state(self, index: int) -> list[Tensors]:
         """Return all that a member needs to carry on in another pack."""
-        return [parameters.of(index) for parameters in self._state]
+        return [parameters.of(self._own(index)) for parameters in self._state]
 
     def train(self, until: int, proceed: Callable[[], bool] = lambda: True) -> None:
         """Take steps up to step `until`, asking `proceed` before each."""
-        data, size = self.data, self.data.batch_size
+        size = self.data.batch_size
         while self.step < until:
-            stop = min(until, self.step + _STEPS_PER_DRAW)
-            orders = [
-                batch_rows(m.seed, data.shuffle, self.step * size, stop * size).reshape(-1, size)
-                for m in self.members
-            ]
-            for rows in torch.from_numpy(np.stack(orders, axis=1)).to(data.hardware.device):
+            start, stop = self.step * size, min(until, self.step + _STEPS_PER_DRAW) * size
+            orders = [batch_rows(m.seed, fold.shuffle, start, stop) for m, fold in self._networks]
+            batches = np.stack([order.reshape(-1, size) for order in orders], axis=1)
+            for rows in torch.from_numpy(batches).to(self.data.hardware.device):
                 if not proceed():
                     return
                 self._step(rows)
@@ -117,7 +150,9 @@ class PackTrainer:
         tape = Tape(self._masks.at(self.step, pack.stacking.layer_sizes) if self._masks else ())
         pack.use(self.weights)
         outputs = pack.forward(data.table.batch(rows, self._offsets), rows.shape[1], tape)
-        pack.backward_(tape, self._gradient(outputs, rows), self._optimizer.gradients)
+        pack.backward_(
+            tape, self._gradient(outputs, rows + self._offsets[1]), self._optimizer.gradients
+        )
         self._optimizer.step_(self.step)
 
         span = data.rules.averaging * self.step
@@ -125,8 +160,8 @@ class PackTrainer:
             self.average.flat.lerp_(self.weights.flat, min(1.0, _STEPS_PER_AVERAGE / span))
 
     def _gradient(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        """Return the gradient of each member's mean loss by its outputs."""
-        loss, (target, weights) = self.data.target.task.loss, self.data.tensors
+        """Return the gradient of each network's mean loss by its outputs."""
+        loss, (target, weights) = self.data.task.loss, self.data.targets
         gradient = loss.gradient(outputs, target[rows])
         if weights is not None:
             weights = weights[rows][:, None]
@@ -139,14 +174,25 @@ class PackTrainer:
             gradient.mul_(weights)
         return gradient.div_(rows.shape[1])
 
-    def predict(self, table: DeviceTable) -> np.ndarray:
-        """Return [members, outputs, rows] predictions of the averaged weights."""
+    def predict(self) -> np.ndarray:
+        """Return [members, outputs, rows] for the folds' held rows, one fold after another."""
+        data, (factor, shift) = self.data, self.data.rescaling
         self.pack.use(self.average)
-        outputs = torch.cat(list(self.pack.outputs(table)), dim=2).cpu().numpy()
-        with np.errstate(invalid="ignore"):  # A member may have diverged.
-            return self.data.target.task.loss.predict(outputs)
+        rows = data.held.repeat(len(self.members), 1) if data.folds[1:] else data.held
+        outputs = self.pack.outputs(data.table, rows, self._offsets).cpu().numpy()
+        with np.errstate(all="ignore"):  # A member may have diverged.
+            outputs = outputs.reshape(len(self.members), -1, *outputs.shape[1:]) * factor + shift
+            parts = [outputs[:, at, :, : len(fold.held)] for at, fold in enumerate(data.folds)]
+            return data.task.loss.predict(np.concatenate(parts, 2))
 
-    def snapshot(self, index: int) -> Selected:
-        """Copy one member's averaged weights to the CPU."""
-        own = {name: view.cpu().numpy().copy() for name, view in self.average.of(index).items()}
-        return Selected(self.members[index], self.step, 1.0, own)
+    def snapshot(self, index: int) -> Checkpoint:
+        """Copy a member's averaged weights to the CPU, as networks of the task and the encoder."""
+        views, (factor, shift) = self.average.of(self._own(index)), self.data.rescaling
+        own = {name: view.cpu().numpy().copy() for name, view in views.items()}
+        with np.errstate(all="ignore"):
+            own["head.weight"] *= factor
+            own["head.bias"] = own["head.bias"] * factor + shift
+        for at, fold in enumerate(self.data.folds):
+            for block in input_blocks(self.members[index], self.data.layout) if fold.unseen else ():
+                block.ignore_({name: value[at] for name, value in own.items()}, fold.unseen)
+        return Checkpoint(self.members[index], self.step, own)

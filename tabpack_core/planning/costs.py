@@ -86,23 +86,27 @@ def footprint(
     count: int,
 ) -> Footprint:
     """Return the peak of training `count` members like those in `sample`, `size` at a time."""
-    layout, n_rows = problem.layout, problem.n_rows + problem.n_validation
-    parameters = fmean(count_parameters(member, layout) for member in sample)
+    layout, folds = problem.layout, problem.n_folds
+    n_rows = problem.n_rows + problem.n_validation // folds
+    parameters = folds * fmean(count_parameters(member, layout) for member in sample)
     width = fmean(member.width for member in sample)
     activations = fmean(
         3 * _count_inputs(member, layout) + (member.depth + 2) * member.width for member in sample
     )
     # Weights, their average, gradients, two moments and a working copy; then the dropout noise.
-    running = 24 * parameters + (2 if hardware.has_bfloat16 else 4) * (width * batch_size + 2**15)
+    running = 24 * parameters + (2 if hardware.has_bfloat16 else 4) * folds * (
+        width * batch_size + 2**15
+    )
     # Only one pack a worker is in mid-step, or exists twice while it is regrouped.
     in_step = min(size, hardware.workers * math.ceil(PACK_PARAMETERS / parameters))
-    scratch = 32 * parameters + 6 * batch_size * (activations + 3 * layout.n_outputs)
-    device = n_rows * layout.row_bytes(n_transforms) + size * running
+    scratch = 32 * parameters + 6 * folds * batch_size * (activations + 3 * layout.n_outputs)
+    views = folds * (12 + 4 * layout.n_statistics)
+    device = n_rows * (layout.row_bytes(n_transforms) + views) + size * running
     device += in_step * scratch if hardware.is_cpu else size * scratch + _EVALUATION_BYTES
 
     checkpoint = 4 * parameters + 8 * problem.n_validation * (layout.n_outputs + 1)
     n_columns = layout.n_numeric + len(layout.slot_counts)
-    bookkeeping = n_rows * (48 + 128 * len(layout.level_counts)) + 9000 * n_columns
+    bookkeeping = n_rows * (48 + 24 * folds + 128 * len(layout.level_counts)) + 9000 * n_columns
     library = _LIBRARY_BYTES + min(in_step, 32) * _KERNEL_BYTES * hardware.has_bfloat16
     host = library + bookkeeping + (2 * count + 1.5 * size) * checkpoint
     return Footprint(int(host), int(device))

@@ -15,9 +15,13 @@ from tabpack_core.planning import costs
 
 
 def partition(
-    members: Sequence[Member], seconds: Sequence[float], layout: Layout, hardware: Hardware
+    members: Sequence[Member],
+    seconds: Sequence[float],
+    layout: Layout,
+    hardware: Hardware,
+    n_folds: int = 1,
 ) -> list[list[list[int]]]:
-    """Return each worker's packs, as indices of members.
+    """Return each worker's packs, as indices of members. A member's folds stay together.
 
     A CPU gets small packs of one shape, so that nothing is padded. An accelerator gets as few
     packs as it can.
@@ -28,7 +32,9 @@ def partition(
         shares.append([])
         for _, group in groupby(share, key=kinds.__getitem__):
             indices = sorted(group, key=lambda index: -members[index].depth)
-            parameters = sum(costs.count_parameters(members[index], layout) for index in indices)
+            parameters = n_folds * sum(
+                costs.count_parameters(members[index], layout) for index in indices
+            )
             pieces = math.ceil(parameters / costs.PACK_PARAMETERS) if hardware.is_cpu else 1
             shares[-1] += [p.tolist() for p in np.array_split(indices, min(pieces, len(indices)))]
     return shares

@@ -17,7 +17,7 @@ from tabpack_core.base.members import Member, check_space
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
 from tabpack_core.planning import costs
-from tabpack_core.planning.presets import PRESETS, Preset, Problem
+from tabpack_core.planning.presets import PRESETS, Problem
 from tabpack_core.planning.sampling import draw_members
 from tabpack_core.planning.schedule import Patience, Schedule
 
@@ -26,7 +26,7 @@ _MAX_MEMBERS = 32
 _UNLIMITED_WORK = 200.0
 _MEMORY_SHARE = 0.8
 # Where the plan chooses a group's size, this holds its memory to about a gigabyte.
-_GROUP_PARAMETERS = 12_000_000
+GROUP_PARAMETERS = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,62 @@ def plan_rows(
     return max(training, 200), min(validation, max(affordable, min(training / 2, 500), 50))
 
 
+class Sizing:
+    """The budget, the ranges and the batch size, which come before the members.
+
+    The ranges suit a `capacity` in core-seconds for each fold, which the budget gives by default.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        problem: Problem,
+        hardware: Hardware,
+        limit: float | None,
+        capacity: float = 0,
+    ) -> None:
+        self._settings, self._problem, self._hardware = settings, problem, hardware
+        self._preset = preset = PRESETS[settings.preset]
+        # With no limit, the work depends on the table alone, so cores do not change the members.
+        self.work = _UNLIMITED_WORK * max(1, math.sqrt(problem.n_rows / 50_000))
+        if limit is not None:
+            self.work = limit * costs.speed(hardware)
+        capacity = capacity or self.work / (1 if hardware.has_bfloat16 else 3) / problem.n_folds
+        chosen = settings.space or {}
+        ranges = preset.space(problem, capacity, chosen.get("d_embedding") != [0])
+        self.space = check_space({"numeric_transform": preset.transforms, **ranges}) | dict(chosen)
+        usual = max(size for rows, size in preset.batch_sizes.items() if problem.n_rows >= rows)
+        self.batch_size = min(settings.batch_size or usual, problem.n_rows)
+
+    def draw(self, count: int, rng: np.random.Generator) -> list[Member]:
+        return draw_members(self.space, count, rng)
+
+    def listed(
+        self, rng: np.random.Generator, given: Sequence[Mapping[str, Any]] = ()
+    ) -> list[Member]:
+        """Return the `given` members, or else the user's, with all that they leave out drawn."""
+        given = given or self._settings.members or []
+        return [replace(m, **own) for m, own in zip(self.draw(len(given), rng), given, strict=True)]
+
+    def step_seconds(self, sample: Sequence[Member]) -> float:
+        """Return the mean core-seconds of one network's step."""
+        sizes = self._problem.layout, self._hardware.has_bfloat16, self.batch_size
+        steps = self._preset.rules.newton_schulz_steps
+        return fmean(costs.step_seconds(member, *sizes, steps) for member in sample)
+
+    def count_affordable(self, sample: Sequence[Member]) -> int:
+        """Return how many members can each have a fair trial in the first part of the budget."""
+        problem = self._problem
+        steps = min(max(problem.n_rows / self.batch_size, 100), 300)
+        trial = problem.n_folds * steps * self.step_seconds(sample)
+        parameters = problem.n_folds * fmean(
+            costs.count_parameters(m, problem.layout) for m in sample
+        )
+        share = 1 / 5 if problem.n_folds > 1 else 1 / 6
+        count = int(min(share * self.work / trial, GROUP_PARAMETERS / parameters, _MAX_MEMBERS))
+        return max(count // 2 * 2, 2)
+
+
 def make_plan(
     settings: Settings,
     problem: Problem,
@@ -82,75 +138,45 @@ def make_plan(
     limit: float | None,
     rng: np.random.Generator,
 ) -> Plan:
-    preset = PRESETS[settings.preset]
-    # With no limit, the work depends on the table alone, so the cores do not change the members.
-    work = _UNLIMITED_WORK * max(1, math.sqrt(problem.n_rows / 50_000))
-    if limit is not None:
-        work = limit * costs.speed(hardware)
-    capacity = work if hardware.has_bfloat16 else work / 3
-    chosen = settings.space or {}
-    ranges = preset.space(problem, capacity, chosen.get("d_embedding") != [0])
-    space = check_space({"numeric_transform": preset.transforms, **ranges}) | dict(chosen)
-    usual = max(size for rows, size in preset.batch_sizes.items() if problem.n_rows >= rows)
-    batch_size = min(settings.batch_size or usual, problem.n_rows)
-
-    def draw(count: int) -> list[Member]:
-        return draw_members(space, count, rng)
-
-    def complete(listed: Sequence[Mapping[str, Any]]) -> list[Member]:
-        return [replace(m, **own) for m, own in zip(draw(len(listed)), listed, strict=True)]
-
-    members = complete(settings.members or [])
-    sample = members or draw(8)
+    preset, sizing = PRESETS[settings.preset], Sizing(settings, problem, hardware, limit)
+    members, batch_size = sizing.listed(rng), sizing.batch_size
+    sample = members or sizing.draw(8, rng)
     count = len(members) or settings.n_members or preset.n_members or 0
     if is_open_ended := not count:
-        count = _count_affordable(sample, problem, preset, hardware, batch_size, work)
-
+        count = sizing.count_affordable(sample)
     if not members:
         # The other members are drawn, for tables unlike those that chose the first.
         first = preset.first_members(problem)[: min(max(2, count // 2), count)]
-        free = [{name: own[name] for name in own if name not in chosen} for own in first]
-        members = (complete(free) if free else []) + draw(count - len(free))
+        free = [{k: own[k] for k in own if k not in (settings.space or {})} for own in first]
+        members = (sizing.listed(rng, free) if free else []) + sizing.draw(count - len(free), rng)
     # Only now, so that free memory has no say in who the members are.
     n_transforms = len(plan_transforms(settings))
     footprint = partial(costs.footprint, sample, problem, hardware, batch_size, n_transforms)
-    size, count = fit_in_memory(footprint, count, hardware.memory, is_open_ended)
-    members = members[:count]
+    size, count = _fit_in_memory(footprint, count, hardware.memory, is_open_ended)
 
     is_bounded = limit or settings.max_steps or not preset.bounds_work
     return Plan(
-        groups=[members[start : start + size] for start in range(0, count, size)],
-        space=space,
+        groups=[members[:count][start : start + size] for start in range(0, count, size)],
+        space=sizing.space,
         batch_size=batch_size,
         schedule=_make_schedule(settings, problem, batch_size, hardware.workers if limit else 0),
-        work_limit=math.inf if is_bounded else work,
+        work_limit=math.inf if is_bounded else sizing.work,
         selection=settings.selection or preset.selection,
         max_ensemble_size=settings.max_ensemble_size or preset.max_ensemble_size,
         footprint=footprint(size, count),
     )
 
 
-def _count_affordable(
-    sample: list[Member],
-    problem: Problem,
-    preset: Preset,
-    hardware: Hardware,
-    batch_size: int,
-    work: float,
+def plan_refit(
+    members: Sequence[Member], problem: Problem, hardware: Hardware, batch_size: int
 ) -> int:
-    """Return how many members can each have a fair trial in the first sixth of the budget."""
-    n_steps = preset.rules.newton_schulz_steps
-    step = fmean(
-        costs.step_seconds(member, problem.layout, hardware.has_bfloat16, batch_size, n_steps)
-        for member in sample
-    )
-    trial = step * min(max(problem.n_rows / batch_size, 100), 300)
-    parameters = fmean(costs.count_parameters(member, problem.layout) for member in sample)
-    count = int(min(work / 6 / trial, _GROUP_PARAMETERS / parameters, _MAX_MEMBERS))
-    return max(count // 2 * 2, 2)
+    """Return how many of the `members` can train at once."""
+    n_transforms = len({member.numeric_transform for member in members})
+    footprint = partial(costs.footprint, members, problem, hardware, batch_size, n_transforms)
+    return _fit_in_memory(footprint, len(set(members)), hardware.memory, is_open_ended=False)[0]
 
 
-def fit_in_memory(
+def _fit_in_memory(
     footprint: Callable[[int, int], costs.Footprint],
     count: int,
     memory: int,

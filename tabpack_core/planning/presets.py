@@ -21,12 +21,13 @@ _MAX_EPOCHS = 500
 
 @dataclass(frozen=True)
 class Problem:
-    """The size of a fit."""
+    """The size of a fit. Each fold trains on `n_rows`, and together they predict `n_validation`."""
 
     layout: Layout
     n_rows: int
     n_validation: int
     is_regression: bool
+    n_folds: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,8 @@ class Preset:
     rules: TrainingRules
     trains_median: bool
     """Whether a metric that needs the median changes the loss."""
+    has_folds: bool
+    """Whether a fit without validation rows may use folds, and refits its picks on all rows."""
     n_members: int | None
     """`None` leaves it to the budget."""
     space: Callable[[Problem, float, bool], dict[str, Any]]
@@ -106,7 +109,7 @@ def _auto_first_members(problem: Problem) -> list[dict[str, Any]]:
 def _auto_schedule(problem: Problem, batch_size: int) -> Schedule:
     return Schedule(
         # A validation row costs a fifth of a training row, so this holds evaluation to a tenth.
-        interval=max(12, 2 * problem.n_validation // batch_size),
+        interval=max(12, 2 * problem.n_validation // (problem.n_folds * batch_size)),
         growth=0.25,
         max_steps=_MAX_EPOCHS * (math.ceil(problem.n_rows / batch_size) + 1),
         member_patience=Patience(60, 0.7, 1e-3),
@@ -118,10 +121,13 @@ def _auto_schedule(problem: Problem, batch_size: int) -> Schedule:
 
 PRESETS = {
     "auto": Preset(
-        encoding=EncodingRules(32, max_levels=None, flags_missing=True, finds_levels=True),
+        encoding=EncodingRules(
+            32, max_levels=None, flags_missing=True, finds_copies=True, finds_levels=True
+        ),
         transforms=("quantile", "robust"),
         rules=TrainingRules(newton_schulz_steps=3, averaging=0.15, starts_at_constant=True),
         trains_median=True,
+        has_folds=True,
         n_members=None,
         space=_auto_space,
         first_members=_auto_first_members,
@@ -134,10 +140,13 @@ PRESETS = {
     ),
     # Sections 3.7 and F.3 of the paper, with the details of its published runs.
     "paper": Preset(
-        encoding=EncodingRules(4096, max_levels=4096, flags_missing=False, finds_levels=False),
+        encoding=EncodingRules(
+            4096, max_levels=4096, flags_missing=False, finds_copies=False, finds_levels=False
+        ),
         transforms=("noisy_quantile",),
         rules=TrainingRules(newton_schulz_steps=5, padded_embedding=32),
         trains_median=False,
+        has_folds=False,
         n_members=64,
         space=_paper_space,
         first_members=lambda problem: [],

@@ -95,3 +95,12 @@ def _deal(target: Target, n_parts: int) -> np.ndarray:
     parts = np.empty(len(target), int)
     parts[np.argsort(target.values, kind="stable")] = np.arange(len(target)) % n_parts
     return parts
+
+
+def is_clearly_better(first: np.ndarray, second: np.ndarray, target: Target) -> bool:
+    """Whether `first` has the lower loss, by a gap that is neither luck nor slight."""
+    loss, shares = target.task.loss, target.row_weights / target.row_weights.sum()
+    own, other = loss.by_row(loss.reduce(np.stack([first, second]), target.values))
+    gain = ((other - own) * shares).sum()
+    error = np.sqrt(np.square((other - own - gain) * shares).sum())
+    return len(target) >= 4 * _PARTS and bool(gain > max(3 * error, 0.02 * (other * shares).sum()))

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 from autogluon.tabular import TabularPredictor
-from tables import QUICK, make_table
+from tables import QUICK, SEPARATE, make_table
 
 from tabpack_ag import TabPackModel, inspection
 from tabpack_core import Ensemble
@@ -24,7 +24,13 @@ def fit(path, problem="regression", models=None, **options):
 @pytest.fixture(scope="module")
 def stacked(tmp_path_factory):
     options = {"num_bag_folds": 2, "num_stack_levels": 1, "dynamic_stacking": False}
-    return fit(tmp_path_factory.mktemp("stacked"), "binary", refit_full="all", **options)
+    return fit(
+        tmp_path_factory.mktemp("stacked"),
+        "binary",
+        {"TABPACK": BRIEF | SEPARATE},
+        refit_full="all",
+        **options,
+    )
 
 
 def test_the_default_is_the_best_tabpack_model(tmp_path):
@@ -34,14 +40,16 @@ def test_the_default_is_the_best_tabpack_model(tmp_path):
     members, history = inspection.members(predictor), inspection.history(predictor)
     assert set(members["model"]) == set(history["model"]) == {"TabPack"}
     assert members["weight"].sum() == pytest.approx(1)
-    X_val, y_val = predictor.load_data_internal("val")
-    misses = predictor.predict(X_val, model="TabPack", transform_features=False) - y_val
-    assert history["score"].iloc[-1] == pytest.approx(np.sqrt(np.mean(misses**2)), rel=0.01)
-    # The leaderboard's score is cross-fitted, so it is a little worse.
-    score = predictor.leaderboard().set_index("model")["score_val"]["TabPack"]
-    assert 1.001 < -score / history["score"].iloc[-1] < 1.1
     assert set(inspection.members(predictor, "Weak")["step"]) == {1}
     assert len(inspection.plot_history(predictor, "TabPack_FULL").axes[0].lines) == 1
+
+
+def test_the_history_ends_below_the_cross_fitted_score(tmp_path):
+    predictor = fit(tmp_path, models={"TABPACK": QUICK}, num_bag_folds=8)
+    score = -predictor.leaderboard().set_index("model")["score_val"]["TabPack_BAG_L1"]
+    child = predictor._trainer.load_model("TabPack_BAG_L1").load_child("S1F1")
+    assert score == pytest.approx(child.report.score, rel=1e-4)
+    assert score > 1.0001 * inspection.history(predictor)["score"].iloc[-1]
 
 
 @pytest.mark.parametrize("model", ["TabPack_BAG_L1", "TabPack_BAG_L2"])
@@ -66,7 +74,7 @@ def test_a_refit_shows_the_fold_that_it_repeats(stacked):
 
 def test_folds_whose_weights_were_not_kept_still_show(tmp_path):
     options = {"refit_full": True, "set_best_to_refit_full": True, "save_bag_folds": False}
-    predictor = fit(tmp_path, num_bag_folds=2, **options)
+    predictor = fit(tmp_path, models={"TABPACK": BRIEF | SEPARATE}, num_bag_folds=2, **options)
     assert set(inspection.history(predictor)["fold"]) == {0, 1}
 
     predictor.delete_models(models_to_keep="best", dry_run=False)

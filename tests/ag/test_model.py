@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from autogluon.features import AutoMLPipelineFeatureGenerator
 from autogluon.tabular import TabularPredictor
 from autogluon.tabular.testing import FitHelper
 from scores import mean_prediction
-from tables import QUICK, make_table, relative_rmse
+from tables import QUICK, SEPARATE, make_table, relative_rmse
 
 from tabpack_ag import TabPackModel, with_tabpack
 from tabpack_ag.search_space import search_space
@@ -43,9 +44,14 @@ def test_autogluons_conformance_check_passes_for_all_problem_types():
     FitHelper.verify_model(TabPackModel, TINY, bag=True, refit_full=True)
 
 
-@pytest.mark.parametrize("problem", ["binary", "multiclass", "regression"])
-def test_bags_stack_and_join_the_weighted_ensemble(fit, problem):
-    predictor = fit(problem, num_bag_folds=2, num_stack_levels=1, dynamic_stacking=False)
+@pytest.mark.parametrize(
+    ("problem", "settings"),
+    [("binary", {}), ("multiclass", {}), ("regression", {}), ("regression", SEPARATE)],
+)
+def test_bags_stack_and_join_the_weighted_ensemble(fit, problem, settings):
+    predictor = fit(
+        problem, settings=settings, num_bag_folds=2, num_stack_levels=1, dynamic_stacking=False
+    )
     X_test, y_test = make_table(problem=problem, seed=1)
     for name in ("TabPack_BAG_L1", "TabPack_BAG_L2", "WeightedEnsemble_L3"):
         predictions = predictor.predict(X_test, model=name)
@@ -54,7 +60,9 @@ def test_bags_stack_and_join_the_weighted_ensemble(fit, problem):
         else:
             assert (predictions == y_test).mean() > 0.7
     folds = predictor.info()["model_info"]["TabPack_BAG_L1"]["children_info"].values()
-    assert [fold["hyperparameters"]["random_state"] for fold in folds] == [0, 1]
+    assert [fold["hyperparameters"]["random_state"] for fold in folds] == [0, 1][
+        : 1 + bool(settings)
+    ]
     assert all(sum(m["weight"] for m in fold["members"]) == pytest.approx(1) for fold in folds)
 
 
@@ -87,11 +95,13 @@ def test_deployment_features_keep_the_predictions(fit):
     assert importance.index[:2].tolist() == ["a", "b"]
 
 
-@pytest.mark.parametrize("bagging", [{}, {"num_bag_folds": 2}])
+@pytest.mark.parametrize(
+    "bagging", [{}, {"num_bag_folds": 2}, {"num_bag_folds": 2, "settings": SEPARATE}]
+)
 def test_refit_trains_only_the_selected_members_for_their_steps(fit, monkeypatch, bagging):
     predictor = fit(**bagging)
     model = load(predictor, predictor.model_names()[0])
-    selected = (model.load_child("S1F1") if bagging else model).report.members
+    first = model.load_child("S1F1") if bagging else model
     steps, step = [], PackTrainer._step
 
     def counted(trainer, rows):
@@ -101,7 +111,10 @@ def test_refit_trains_only_the_selected_members_for_their_steps(fit, monkeypatch
 
     monkeypatch.setattr(PackTrainer, "_step", counted)
     name = predictor.refit_full()[model.name]
-    assert sum(steps) == selected.groupby("member")["step"].max().sum()
+    networks = pd.DataFrame([(item.member.seed, item.step) for item in first.model.selected])
+    # AutoGluon itself reuses a bag that is one fit, which has trained on all rows already.
+    is_reused = bagging == {"num_bag_folds": 2}
+    assert sum(steps) == (0 if is_reused else networks.groupby(0)[1].max().sum())
     assert relative_rmse(predictor.predict(X_new, model=name), y_new) < 0.4
 
 
@@ -142,11 +155,15 @@ def test_every_built_in_metric_can_select(problem, scorer):
     assert np.isfinite(model.predict_proba(frame)).all()
 
 
-def test_a_custom_metric_decides_the_ensemble(fit):
+@pytest.mark.parametrize("settings", [{}, SEPARATE])
+def test_a_custom_metric_decides_the_ensemble(fit, settings):
     means = []
     for is_greater in (True, False):
         scorer = make_scorer("mean", mean_prediction, greater_is_better=is_greater)
-        means.append(fit(predictor={"eval_metric": scorer}).predict(X, model="TabPack").mean())
+        predictor = fit(settings=settings, predictor={"eval_metric": scorer}, num_bag_folds=2)
+        # A refit has new seeds, and so not the luck that this metric selects.
+        predict = partial(predictor.predict, X) if settings else predictor.predict_oof
+        means.append(predict(model="TabPack_BAG_L1").mean())
     assert means[0] > means[1]
 
 
@@ -156,27 +173,88 @@ def test_absolute_error_is_met_by_predicting_the_median(fit):
     assert (predictor.predict(skewed) - X["a"]).abs().mean() < 2
 
 
-def test_validation_scores_are_cross_fitted_but_users_predictions_are_not(fit):
-    noise = X.assign(y=np.random.default_rng(0).normal(size=400))
-    val = noise[340:]
-    predictor = fit(table=noise[:340], tuning_data=val, settings={"n_members": 16})
-    on_seen_rows = predictor.evaluate(val, model="TabPack")["root_mean_squared_error"]
-    assert predictor.leaderboard().set_index("model").loc["TabPack", "score_val"] < on_seen_rows
-    np.testing.assert_array_equal(
-        predictor.predict(val, model="TabPack"),
-        predictor.predict(val.reset_index(drop=True), model="TabPack"),
+def test_a_holdout_fit_is_the_same_whatever_the_luck_of_its_validation_rows(fit):
+    first, second = (
+        fit(table=X.assign(y=y), tuning_data=val.assign(y=labels))
+        for val, labels in (make_table(100, seed=1), make_table(100, seed=2))
     )
+    assert first.predict(X_new, model="TabPack").equals(second.predict(X_new, model="TabPack"))
+    X_val, y_val = make_table(100, seed=1)
+    score = first.evaluate(X_val.assign(y=y_val), model="TabPack")["root_mean_squared_error"]
+    assert first.leaderboard().set_index("model").loc["TabPack", "score_val"] == pytest.approx(
+        score
+    )
+
+
+def test_validation_rows_that_clearly_disagree_steer_and_are_cross_fitted(fit):
+    later = X_new.assign(y=y.mean() + np.random.default_rng(0).normal(0, 0.1, 400))
+    steered, plain = fit(table=X.assign(y=y), tuning_data=later), fit()
+    scores = [
+        p.evaluate(later, model="TabPack")["root_mean_squared_error"] for p in (steered, plain)
+    ]
+    assert scores[0] > 0.8 * scores[1]
+    assert load(steered).report.members["step"].max() < load(plain).report.members["step"].max()
+
+
+def test_separate_folds_are_scored_cross_fitted_but_users_predictions_are_not(fit):
+    noise = X.assign(y=np.random.default_rng(0).normal(size=400))
+    predictor = fit(table=noise, settings=SEPARATE | {"n_members": 16}, num_bag_folds=3)
+    bag = load(predictor, "TabPack_BAG_L1")
+    frame, labels = predictor.load_data_internal()
+    for name, (_, rows) in zip(bag.models, bag._cv_splitters[0].split(frame, labels), strict=True):
+        child = bag.load_child(name)
+        assert child.val_score < child.score(frame.iloc[rows], labels.iloc[rows])
+
+
+@pytest.mark.parametrize("settings", [{}, {"preset": "paper"}])
+def test_a_bag_that_is_one_fit_predicts_every_row_out_of_fold(fit, monkeypatch, settings):
+    # Some rows then only train, and some do not even that.
+    monkeypatch.setattr("tabpack_core.fitting.fit.plan_rows", lambda *_: (300, 100))
+    luck = np.random.default_rng(0).normal(size=200)[X.index // 2]
+    table = X.assign(y=y, w=1.0 * (X.index % 9 > 0), pair=(X.index // 2).astype(str))
+    options = {"predictor": {"sample_weight": "w"}, "settings": settings, "num_bag_folds": 8}
+    assert relative_rmse(fit(table=table, **options).predict_oof(), y) < 0.6
+    noise = table.assign(y=luck * (-1) ** X.index.to_numpy(), pair=table["shop"])
+    assert relative_rmse(fit(table=noise, **options).predict_oof(), noise["y"]) > 0.97
+
+
+def test_a_quantile_bag_is_one_fit(fit):
+    predictor = fit("quantile", predictor={"quantile_levels": [0.2, 0.8]}, num_bag_folds=8)
+    assert len(load(predictor, "TabPack_BAG_L1").models) == 1
+    covered = y.to_numpy()[:, None] < predictor.predict_oof(model="TabPack_BAG_L1").to_numpy()
+    np.testing.assert_allclose(covered.mean(0), [0.2, 0.8], atol=0.12)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"predictor": {"groups": "g"}},
+        {"validation_structure": {"group_on": "g"}, "num_bag_folds": 3},
+    ],
+)
+def test_groups_give_one_fit_for_each_fold(fit, arguments):
+    predictor = fit(table=X.assign(y=y, g=X.index % 3), settings=TINY, **arguments)
+    assert len(load(predictor, "TabPack_BAG_L1").models) == 3
 
 
 def test_cross_fitted_predictions_are_never_saved_or_given_twice():
     frame = X[["a", "b"]]
     model = make_model("regression", "rmse", QUICK)
+    model.name = "S1F1"
     model.fit(X=frame[:300], y=y[:300], X_val=frame[300:], y_val=y[300:])
     plain = model.predict(frame[300:])
     copy = pickle.loads(pickle.dumps(model))
     np.testing.assert_array_equal(copy.predict_proba(frame[300:], record_time=True), plain)
     assert not np.array_equal(model.predict_proba(frame[300:], record_time=True), plain)
     np.testing.assert_array_equal(model.predict_proba(frame[300:], record_time=True), plain)
+
+    model = make_model("regression", "rmse", QUICK)
+    model.name = "S1F1"
+    model.fit(X=frame[:300], y=y[:300], X_val=frame[300:], y_val=y[300:])
+    other = frame[300:] + 1
+    np.testing.assert_array_equal(
+        model.predict_proba(other, record_time=True), model.predict(other)
+    )
 
 
 def test_a_limit_too_short_for_a_step_raises_autogluons_error():
@@ -233,7 +311,7 @@ def test_tuning_draws_from_the_shared_search_space(fit):
     for model in models:
         assert check_space(model.params["space"]).items() <= model.report.space.items()
         batch_size = model.params_trained["refit_recipe"]["batch_size"]
-        assert batch_size == min(model.params["batch_size"] or 128, 320)
+        assert batch_size == min(model.params["batch_size"] or 128, 256)
 
 
 @pytest.mark.parametrize("problem", ["binary", "regression"])
@@ -266,7 +344,12 @@ def test_log_lines_follow_verbosity(fit, caplog, monkeypatch, verbosity, is_logg
 
 
 def test_less_memory_shrinks_the_plan_instead_of_skipping_the_model(fit, monkeypatch):
-    arguments = {"X": X[["a", "b"]], "y": y, "hyperparameters": {"preset": "paper"}}
+    arguments = {
+        "X": X[["a", "b"]],
+        "y": y,
+        "hyperparameters": {"preset": "paper"},
+        "X_val": X[:80],
+    }
     roomy = TabPackModel.estimate_memory_usage_static(**arguments)
     monkeypatch.setattr(
         "tabpack_ag.model.ResourceManager.get_available_virtual_mem", lambda *_, **__: 0.8 * roomy

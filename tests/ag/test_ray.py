@@ -9,7 +9,7 @@ from autogluon.common.utils.resource_utils import RayResourceManager
 from autogluon.core.metrics import make_scorer
 from ray.cluster_utils import Cluster
 from scores import note_node, worst_miss
-from tables import make_table, relative_rmse
+from tables import SEPARATE, make_table, relative_rmse
 
 X_new, y_new = make_table(seed=1)
 
@@ -32,7 +32,7 @@ def test_the_key_alone_works_in_the_worker_of_dynamic_stacking(fit):
 def test_parallel_folds_share_the_cores_and_take_a_custom_metric(fit):
     scorer = make_scorer("worst", worst_miss, greater_is_better=False)
     predictor = fit(
-        settings={"ag.ens.fold_fitting_strategy": "auto"},
+        settings=SEPARATE | {"ag.ens.fold_fitting_strategy": "auto"},
         predictor={"eval_metric": scorer},
         num_bag_folds=2,
         num_cpus=2,
@@ -57,7 +57,7 @@ def test_folds_run_on_both_nodes_of_a_cluster(fit, monkeypatch, tmp_path):
         monkeypatch.setattr(RayResourceManager, "get_gpu_count_torch", count, raising=False)
 
         predictor = fit(
-            settings={"ag.ens.fold_fitting_strategy": "auto"},
+            settings=SEPARATE | {"ag.ens.fold_fitting_strategy": "auto"},
             predictor={"eval_metric": make_scorer("noted", partial(note_node, folder=tmp_path))},
             num_bag_folds=2,
         )

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from tables import make_table, relative_rmse
+from tables import SEPARATE, make_table, relative_rmse
 from threadpoolctl import threadpool_info
 
 from tabpack_ag import TabPackModel
 from tabpack_core import Ensemble
 from tabpack_core.base.deadline import Deadline
+from tabpack_core.fitting.run import Run
 from tabpack_core.nn.pack import Pack
 from tabpack_core.nn.trainer import PackTrainer
 
@@ -25,19 +26,33 @@ X_new, y_new = make_table(seed=1)
 TABLE = X.assign(y=y)
 
 
-def test_eight_folds_survive_a_tight_limit(fit, monkeypatch):
-    now, step = [0.0], PackTrainer._step
+@pytest.mark.parametrize(
+    ("settings", "limit", "stall"),
+    [({}, 4, 0), ({}, 4, 0.5), (SEPARATE, 4, 0), (SEPARATE, 16, 0.5)],
+)
+def test_eight_folds_survive_a_tight_limit_and_stalls(fit, monkeypatch, settings, limit, stall):
+    now, step, finish = [0.0], PackTrainer._step, Run.finish
 
     def timed_step(trainer, rows):
         now[0] += 0.01
         step(trainer, rows)
 
+    def stalled(*arguments, **options):
+        now[0] += stall  # At the worst moment: when the time has been used.
+        return finish(*arguments, **options)
+
+    monkeypatch.setattr(Run, "finish", stalled)
     # AutoGluon and TabPack share one clock, which only training steps move.
     monkeypatch.setattr(PackTrainer, "_step", timed_step)
     monkeypatch.setattr(time, "time", lambda: now[0])
     monkeypatch.setattr(Deadline.__init__, "__defaults__", (lambda: now[0],))
-    predictor = fit(hyperparameters={"TABPACK": {}}, num_bag_folds=8, num_cpus=1, time_limit=4)
-    assert 2.5 < now[0] <= 4
+    predictor = fit(
+        hyperparameters={"TABPACK": {"space": {"width": 32}} | settings},
+        num_bag_folds=8,
+        num_cpus=1,
+        time_limit=limit,
+    )
+    assert 0.6 * limit < now[0] <= limit + stall
     assert relative_rmse(predictor.predict(X_new), y_new) < 0.7
 
 

@@ -21,7 +21,10 @@ WEIGHTS_ARE_NOT_REPEATS = {
 
 
 @parametrize_with_checks(
-    [TabPackClassifier(n_members=4, max_steps=100), TabPackRegressor(n_members=4, max_steps=100)],
+    [
+        kind(n_members=2, max_steps=60, space={"width": 32})
+        for kind in (TabPackClassifier, TabPackRegressor)
+    ],
     expected_failed_checks=lambda estimator: WEIGHTS_ARE_NOT_REPEATS,
 )
 def test_scikit_learn_conventions(estimator, check):

@@ -122,7 +122,7 @@ def test_the_schema_lists_every_field_of_what_is_saved():
         (Task, schema.TASK),
         (Column, schema.NUMERIC_COLUMN),
     ]:
-        assert {field.name for field in fields(kind)} == form.keys()
+        assert {field.name for field in fields(kind) if field.compare} == form.keys()
     assert {field.name for field in fields(Category)} == {*schema.NUMERIC_COLUMN, *schema.CATEGORY}
     assert list(MIGRATIONS) == list(range(1, schema.FORMAT_VERSION))
 

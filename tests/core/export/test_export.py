@@ -125,7 +125,12 @@ def test_onnxruntime_alone_predicts_as_we_do(preset, problem):
 @pytest.mark.parametrize(("transform", "activation"), list(product(TRANSFORMS, ACTIVATIONS)))
 def test_every_kind_of_member_exports(transform, activation):
     member = {"numeric_transform": transform, "activation": activation, "d_level": 4, "sigma": 5}
-    settings = BRIEF | {"n_members": 1, "max_steps": 1, "members": [member | {"depth": 3}]}
+    settings = BRIEF | {
+        "n_members": 1,
+        "max_steps": 1,
+        "max_ensemble_size": 1,
+        "members": [member | {"depth": 3}],
+    }
     X, y = rich_table()
     ensemble = TabPackRegressor(**settings).fit(X, y).ensemble_
     # Gates and level vectors start at zero, where a mistake in their inputs would not show.

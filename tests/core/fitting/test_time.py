@@ -39,9 +39,9 @@ def clock(monkeypatch):
         clock.n_steps += 1
         step(trainer, rows)
 
-    def timed_predict(trainer, table):
+    def timed_predict(trainer):
         clock.now += clock.evaluation * len(trainer.members)
-        return predict(trainer, table)
+        return predict(trainer)
 
     monkeypatch.setattr(PackTrainer, "_step", timed_step)
     monkeypatch.setattr(PackTrainer, "predict", timed_predict)
@@ -116,9 +116,9 @@ def test_a_limit_too_short_for_one_step_is_refused_without_training(clock):
 
 def test_with_no_limit_the_clock_has_no_say(clock):
     X, _ = make_table()
-    expected = learn(clock, None, n=150).ensemble.predict(X)
+    expected = learn(clock, None, n=150, cv=2).ensemble.predict(X)
     clock.step, clock.tick = 1000.0, 7.0
-    np.testing.assert_array_equal(learn(clock, None, n=150).ensemble.predict(X), expected)
+    np.testing.assert_array_equal(learn(clock, None, n=150, cv=2).ensemble.predict(X), expected)
 
 
 def test_separable_data_ends_soon_with_no_limit():
@@ -146,5 +146,7 @@ def test_ctrl_c_propagates_and_leaves_the_ensemble_so_far(monkeypatch, settings)
     signal.signal(signal.SIGINT, handler)
     # For the paper preset that is inside the first epoch, before any evaluation was due.
     assert 100 < model.history_["step"].max() < 2000
+    # With no refit, the folds' networks serve.
+    assert len(model.ensemble_.selected) == len(model.members_) * (1 if settings else 5)
     X, y = make_table(seed=1)
     assert relative_rmse(model.predict(X), y) < 1

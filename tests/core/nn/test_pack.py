@@ -10,12 +10,12 @@ from torch import nn
 from torch.nn import functional as F
 
 from tabpack_core.base.members import Member
-from tabpack_core.base.network import Network
+from tabpack_core.base.network import Network, share_weight
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import TrainingRules
 from tabpack_core.base.table import Inputs, Layout, Table
 from tabpack_core.base.targets import Task
-from tabpack_core.nn.batches import DeviceTable
+from tabpack_core.nn.batches import DeviceTable, Fold
 from tabpack_core.nn.devices import torch_threads
 from tabpack_core.nn.optimizers import FIVE_STEPS, THREE_STEPS, orthogonalize
 from tabpack_core.nn.randomness import DropoutMasks, batch_rows
@@ -61,15 +61,12 @@ def make_data(task, has_bfloat16=False, averaging=0.0, device=CPU):
         rng.integers(0, [5, 7], (ROWS, 2)).astype(np.int16),
     )
     y = rng.integers(len(task.classes), size=ROWS) if task.classes else rng.normal(size=ROWS)
-    return TrainingData(
-        DeviceTable(table, device),
-        task.encode(y, rng.uniform(0.5, 2, ROWS)),
-        Layout(3, (3, 2), (5, 7), task.loss.n_outputs),
-        rng.permutation(ROWS),
-        BATCH,
-        TrainingRules(5, averaging, padded_embedding=8),
-        Hardware(device, has_bfloat16, 1, 2**30),
-    )
+    every, weights = np.arange(ROWS), rng.uniform(0.5, 2, ROWS)
+    folds = [Fold(every, rng.permutation(ROWS), task.encode(y, weights), every, [])]
+    layout = Layout(3, (3, 2), (5, 7), task.loss.n_outputs)
+    rules = TrainingRules(5, averaging, padded_embedding=8)
+    hardware = Hardware(device, has_bfloat16, 1, 2**30)
+    return TrainingData(DeviceTable(table, device), folds, task, layout, BATCH, rules, hardware)
 
 
 class PlainMLP(nn.Module):
@@ -148,7 +145,7 @@ def plain_muon_(weight, momentum, member, columns):
 
 def train_alone(member, data):
     start = PackTrainer([member], data).snapshot(0).parameters
-    model = PlainMLP(member, {name: torch.tensor(value) for name, value in start.items()})
+    model = PlainMLP(member, {name: torch.tensor(value[0]) for name, value in start.items()})
     muon = [layer.weight for layer in model.layers[:-1]] if member.optimizer == "muon" else []
     momenta = [torch.zeros_like(weight) for weight in muon]
     groups = [
@@ -158,20 +155,20 @@ def train_alone(member, data):
     ]
     adamw = torch.optim.AdamW(groups, lr=member.adamw_lr)
     dropout = DropoutMasks([member], BATCH, CPU, torch.float32)
-    y, weights = data.tensors
+    y, weights = data.targets
     padded_inputs = 3 * (8 if member.d_embedding else 1) + 5 + 2 * member.d_level
     for step in range(STEPS):
-        rows = batch_rows(member.seed, data.shuffle, step * BATCH, (step + 1) * BATCH)
+        rows = batch_rows(member.seed, data.folds[0].shuffle, step * BATCH, (step + 1) * BATCH)
         outputs = model(data.table, rows, dropout.at(step + 1, [1] * member.depth))
         model.zero_grad()
         shares = weights[rows] / weights[rows].sum()
-        losses = plain_loss(data.target.task, outputs, y[rows], shares, member.smoothing)
+        losses = plain_loss(data.task, outputs, y[rows], shares, member.smoothing)
         (losses * weights[rows]).mean().backward()
         adamw.step()
         for index, (weight, momentum) in enumerate(zip(muon, momenta, strict=True)):
             plain_muon_(weight, momentum, member, member.width if index else padded_inputs)
     outputs = model(data.table, np.arange(ROWS)).detach().T[None]
-    return data.target.task.loss.predict(outputs.numpy())[0]
+    return data.task.loss.predict(outputs.numpy())[0]
 
 
 @pytest.mark.parametrize("problem", TASKS)
@@ -182,9 +179,9 @@ def test_each_member_of_a_mixed_pack_matches_the_same_mlp_trained_alone(
     data = make_data(TASKS[problem])
     members = [replace(m, optimizer=optimizer, activation=activation) for m in MIXED]
     trainer = PackTrainer(members, data)
-    untrained = trainer.predict(data.table)
+    untrained = trainer.predict()
     trainer.train(STEPS)
-    for member, before, after in zip(members, untrained, trainer.predict(data.table), strict=True):
+    for member, before, after in zip(members, untrained, trainer.predict(), strict=True):
         np.testing.assert_allclose(after, train_alone(member, data), atol=2e-5)
         assert np.abs(after - before).max() > 5e-4
 
@@ -196,17 +193,54 @@ def test_numpy_predicts_what_the_pack_does(activation):
     trainer.train(STEPS)
     numeric = {name: x.numpy().T for name, x in zip(TRANSFORMS, data.table.numeric, strict=True)}
     inputs, shared = Inputs(numeric, data.table.slots.numpy().T, data.table.levels.numpy().T), {}
-    for index, expected in enumerate(trainer.predict(data.table)):
-        saved = trainer.snapshot(index)
+    for index, expected in enumerate(trainer.predict()):
+        (saved,) = share_weight([trainer.snapshot(index)], 1)
         outputs = Network(saved.member, saved.parameters, data.layout)(inputs, shared)
-        np.testing.assert_allclose(data.target.task.loss.predict(outputs), expected, atol=1e-5)
+        np.testing.assert_allclose(data.task.loss.predict(outputs), expected, atol=1e-5)
+
+
+def test_folds_that_share_a_pack_train_as_they_would_alone():
+    data, views = make_data(Task()), np.random.default_rng(1).normal(size=(2, ROWS, 1)).astype("f")
+    y, folds = data.folds[0].target.values, []
+    for train, held in [(np.arange(60), np.arange(60, ROWS)), (np.arange(30, ROWS), np.arange(30))]:
+        target = Task().scaled_to(y[train]).encode(y[train], 1 + train / 50)
+        folds.append(Fold(train, train[::-1], target, held, []))
+
+    def predictions(which, members):
+        table = data.table.with_views(views[which], np.array([1]))
+        trainer = PackTrainer(members, replace(data, table=table, folds=folds[which]))
+        trainer.train(STEPS)
+        return trainer.predict()
+
+    alone = [
+        predictions(slice(k, k + 1), [replace(m, seed=m.seed + k) for m in MIXED]) for k in (0, 1)
+    ]
+    np.testing.assert_allclose(predictions(slice(2), MIXED), np.concatenate(alone, 2), atol=1e-4)
+
+
+def test_a_snapshot_predicts_on_the_tasks_scale_and_ignores_what_its_fold_never_saw():
+    data, every = make_data(Task()), np.arange(ROWS)
+    y = 3 * data.folds[0].target.values + 5
+    table = data.table.with_views(np.zeros((1, ROWS, 1), "f"), np.array([1]))
+    fold = Fold(every, every, Task().scaled_to(y).encode(y, None), every, [1])
+    trainer = PackTrainer(
+        [replace(m, adamw_lr=0.05) for m in MIXED], replace(data, table=table, folds=[fold])
+    )
+    trainer.train(STEPS)
+    numeric = {name: x.numpy().T for name, x in zip(TRANSFORMS, table.numeric, strict=True)}
+    inputs = Inputs(numeric, table.slots.numpy().T, table.levels.numpy().T)
+    for index, expected in enumerate(trainer.predict()):
+        (saved,) = share_weight([trainer.snapshot(index)], 1)
+        outputs = Network(saved.member, saved.parameters, data.layout)(inputs, {})
+        np.testing.assert_allclose(outputs, expected, atol=1e-4)
+        assert abs(expected.mean() - y.mean()) < 2
 
 
 def test_padding_stays_exactly_zero():
     trainer = PackTrainer(MIXED, make_data(TASKS["regression"]))
     trainer.train(STEPS)
     for index in range(len(MIXED)):
-        for view in trainer.weights.of(index).values():
+        for view in trainer.weights.of(slice(index, index + 1)).values():
             view.zero_()
     assert not trainer.weights.flat.any()
 
@@ -218,15 +252,15 @@ def test_regrouping_members_does_not_change_their_training():
     part = PackTrainer(MIXED[1::2], data, 10, [whole.state(1), whole.state(3)])
     whole.train(17)
     part.train(17)
-    np.testing.assert_allclose(part.predict(data.table), whole.predict(data.table)[1::2], atol=1e-4)
+    np.testing.assert_allclose(part.predict(), whole.predict()[1::2], atol=1e-4)
 
 
 def test_bfloat16_training_follows_float32():
     predictions = []
     for has_bfloat16 in (False, True):
-        trainer = PackTrainer(MIXED, data := make_data(TASKS["regression"], has_bfloat16))
+        trainer = PackTrainer(MIXED, make_data(TASKS["regression"], has_bfloat16))
         trainer.train(STEPS)
-        predictions.append(trainer.predict(data.table))
+        predictions.append(trainer.predict())
     np.testing.assert_allclose(*predictions, atol=0.02)
 
 

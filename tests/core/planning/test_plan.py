@@ -7,6 +7,7 @@ from tabpack_core.base.members import check_space
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
 from tabpack_core.base.table import Layout
+from tabpack_core.planning.folds import plan_folds
 from tabpack_core.planning.partition import partition
 from tabpack_core.planning.plan import make_plan
 from tabpack_core.planning.presets import PRESETS, Problem
@@ -111,3 +112,23 @@ def test_draws_follow_the_users_ranges():
     np.testing.assert_allclose(np.bincount([m.depth for m in members]), [0, 0, 21, 21, 21], atol=2)
     assert sum(0.1 <= member.sigma < 1 for member in members) == 32
     assert {(member.width, member.dropout) for member in members} == {(8, 0.2), (24, 0.2)}
+
+
+def folds(rows, limit, needs_all=False, hardware=LAPTOP, layout=LAYOUT, **settings):
+    problem = Problem(layout, rows, 0, True)
+    return plan_folds(Settings.parse(settings), problem, hardware, limit, needs_all)
+
+
+def test_folds_follow_the_table_and_the_budget():
+    assert [folds(1000, limit) for limit in (0.2, 3, 60)] == [1, 5, 10]
+    assert [folds(rows, 60) for rows in (1000, 30_000, 10**6)] == [10, 5, 1]
+    assert folds(200, 600, layout=Layout(50_000)) == folds(1000, 60, preset="paper") == 1
+    assert (folds(10**6, 1, needs_all=True), folds(10**6, 1, cv=7)) == (3, 7)
+
+
+@pytest.mark.parametrize("rows", [300, 3000, 30_000])
+def test_more_time_or_cores_never_give_fewer_folds(rows):
+    counts = [folds(rows, limit) for limit in np.geomspace(0.1, 3600, 30)]
+    assert counts == sorted(counts)
+    counts = [folds(rows, 5, hardware=replace(LAPTOP, cores=n)) for n in (1, 2, 4, 16, 64)]
+    assert counts == sorted(counts)
