@@ -33,6 +33,9 @@ def find_copies(columns: Sequence[Callable[[], np.ndarray]], n_rows: int) -> np.
     units[rows] = rows[firsts][kinds]
     distinct = np.flatnonzero(units == np.arange(n_rows))
     is_natural = _are_likely(columns[:-1], rows[firsts], distinct) | (counts > _MAX_COPIES)
+    # Where most repeats are natural, so are the rest, unless someone has oversampled a class.
+    if 2 * counts[is_natural].sum() > len(rows) and not _is_oversampled(columns[-1](), distinct):
+        is_natural[:] = True
     # If the whole table was repeated, so were the rows that are alike by chance.
     times = np.gcd.reduce(counts) if len(rows) == n_rows else 1
     natural = rows[np.argsort(kinds, kind="stable")][is_natural.repeat(counts)]
@@ -56,6 +59,14 @@ def _are_likely(
         rarest[at] = np.minimum(rarest[at], alike / len(sample))
     # One rare value may be an identifier, which is meant to repeat.
     return np.asarray((rarest * rest * len(distinct) >= _BY_CHANCE) | (rest >= _BESIDE_IDENTIFIER))
+
+
+def _is_oversampled(y: np.ndarray, distinct: np.ndarray) -> bool:
+    if y.dtype.kind != "i":
+        return False
+    sizes = np.bincount(y[distinct])
+    repeats = np.bincount(y)[sizes > 0] / sizes[sizes > 0]
+    return bool(repeats.max() > 2 * repeats.min())
 
 
 def _bits(values: np.ndarray) -> np.ndarray:

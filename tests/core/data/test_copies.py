@@ -29,6 +29,15 @@ def test_rows_that_are_alike_by_chance_are_no_copies_unless_all_were_repeated():
     assert set(np.bincount(copies(np.tile(COARSE, (3, 1))))) == {0, 3}
 
 
+def test_rare_rows_repeat_by_nature_too_where_most_do_unless_a_class_is_oversampled():
+    table = np.vstack([COARSE, MEASURED[:20], MEASURED[:20]])
+    assert copies(table) is None
+    table = np.vstack([COARSE, np.tile(MEASURED[:20], (9, 1))])
+    columns = [*table.T, (np.arange(len(table)) >= 500).astype(int)]
+    units = find_copies([lambda column=column: column for column in columns], len(table))
+    assert len(set(units[500:])) == 20
+
+
 def test_an_identifier_may_repeat_beside_a_few_coarse_columns():
     assert copies(np.c_[rng.integers(300, size=500), COARSE[:, :2]]) is None
 
