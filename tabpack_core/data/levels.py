@@ -1,5 +1,6 @@
 """A categorical column's levels, and matching values to them."""
 
+import datetime as dt
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import pandas as pd
 from tabpack_core.data.columns import Column, Source, read_levels
 
 _ALIASES = {"1": "True", "0": "False", "True": "1", "False": "0"}
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +92,10 @@ def _name(value: Any) -> str:
     """Name a level so that 1, 1.0 and "1" match, as they do after a trip through a CSV file."""
     if isinstance(value, bool | np.bool_):
         return str(bool(value))
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return str(pd.Timestamp(value) if value.dtype.kind == "M" else pd.Timedelta(value))
+    if isinstance(value, np.datetime64):
+        return str(pd.Timestamp(value))
+    if isinstance(value, np.timedelta64 | dt.timedelta):  # In nanoseconds, as saved models have it.
+        return str(pd.Timedelta(value) // pd.Timedelta(1, "ns"))
     if isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer()):
         return str(int(value))  # type: ignore[call-overload]
     return str(value)
