@@ -1,18 +1,19 @@
 """Finding what each column means, however it is stored."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tabpack_core.base.deadline import Deadline
-from tabpack_core.data.cells import CURRENCY, PARSERS
+from tabpack_core.data.cells import CURRENCY, PARSERS, is_doubtful, is_missing, is_word, parse
 from tabpack_core.data.columns import (
     Column,
     Source,
-    is_missing,
+    ambiguity,
     read_cells,
     read_levels,
     read_numbers,
@@ -24,10 +25,8 @@ _FEW_VALUES = 33
 # Whole numbers that repeat are identifiers from this many on, whatever else is among them.
 MANY_VALUES = 1000
 _SAMPLE_CELLS, _PROBE_CELLS, _MAX_ROWS = 20_000, 24, 200_000
-_REMEDIES = {
-    "number": "pd.read_csv(..., thousands=',') or pd.read_csv(..., decimal=',')",
-    "time": "pd.to_datetime(column, dayfirst=True) or dayfirst=False",
-}
+# So many words, such as "refused" and "not asked", may all say that a value is missing.
+_FEW_WORDS = 3
 
 
 class _Reading(NamedTuple):
@@ -60,11 +59,16 @@ def find_columns(
     return columns, seconds
 
 
-def find_spelling(source: Source, kind: str) -> str:
-    """Return how the text in a column of a known kind is spelled, or refuse to guess."""
-    rows = np.arange(len(source.values))
-    cells = read_cells(source, rows[:: len(rows) // 2000 + 1])[1]
-    return best.spelling if (best := _best_reading(source, cells, rows, kind)) else ""
+def find_spelling(source: Source, column: Column) -> str:
+    """Return how a fitted column's text is spelled in another table, if the fit does not say."""
+    if column.kind not in PARSERS or column.spelling in PARSERS[column.kind]:
+        return column.spelling
+    sample = source.sample()
+    if not any(is_doubtful(column.kind, v) or is_word(v) for v in source.values[sample]):
+        return column.spelling
+    cells = read_cells(source, sample)[1]
+    readings = _best_readings(cells, [column.kind])
+    return _settle(source, readings, cells, source.sample(_MAX_ROWS)) or column.spelling
 
 
 def _find_column(at: int, source: Source, sample: np.ndarray, rows: np.ndarray) -> Column:
@@ -75,93 +79,134 @@ def _find_column(at: int, source: Source, sample: np.ndarray, rows: np.ndarray) 
         raise ValueError(f"Complex data not supported: column {source.name!r}.")
     indices, cells = read_cells(source, sample)
     if all(map(is_missing, cells)):  # Its values, if it has any, are rare.
-        sample = rows[pd.notna(source.values[rows])][:2000]
+        indices, cells = read_cells(source, rows)
+        sample = rows[np.array([*(not is_missing(cell) for cell in cells), False])[indices]][:2000]
         indices, cells = read_cells(source, sample)
-    if not (best := _best_reading(source, cells, rows)):
+    if not (readings := _best_readings(cells, PARSERS)):
         return category
+    kind, spelling, numbers = readings[0]
     counts = np.bincount(indices + 1, minlength=len(cells) + 1)[1:]
-    is_read = np.array([number is not None for number in best.numbers])
-    values = {number for number in best.numbers if number is not None}
-    texts = [cells[i] for i in np.flatnonzero(is_read) if isinstance(cells[i], str)]
-    odd = {str(cells[i]): counts[i] for i in np.flatnonzero(~is_read) if not is_missing(cells[i])}
+    is_read = np.array([number is not None for number in numbers])
+    read = {cells[i]: numbers[i] or 0.0 for i in np.flatnonzero(is_read)}
+    values, texts = set(read.values()), [cell for cell in read if isinstance(cell, str)]
+    odd: Counter[str] = Counter()
+    for i in np.flatnonzero(~is_read):
+        if not is_missing(cells[i]):
+            odd[str(cells[i])] += counts[i]
     # The other rows that share a row's value, from the pairs that the sample has.
     repeats = (counts * (counts - 1))[is_read].sum() / len(sample) ** 2 * len(rows)
-    is_whole = best.kind == "number" and all(value % 1 == 0 for value in values)
+    is_whole = kind == "number" and spelling != "boolean" and all(v % 1 == 0 for v in values)
 
     if len(values) < _FEW_VALUES:  # Then several ways to be absent are levels too.
         n_ways = (~is_read).sum() + (indices < 0).any()
         are_rare = counts[~is_read].sum() <= max(1, len(sample) / 100)
-        has_digits = any(re.search(r"\d", text) for text in odd)
-        if has_digits or not (are_rare or (n_ways == 1 and not odd)) or (texts and len(values) < 2):
+        are_missing = are_rare or (not odd and (n_ways == 1 or repeats < 0.4))
+        if not (are_missing and all(map(is_word, odd))) or (texts and len(values) < 2):
+            return category
+        if _would_merge(texts) or _mixed_units(kind, read):
             return category
     elif not _are_strays(odd, len(sample)):
-        if best.kind == "number" and (is_whole or repeats > 2):
+        if kind == "number" and (repeats > 2 or (is_whole and any(map(_is_code, odd)))):
             return category
-        raise ValueError(
-            f"Column {source.name!r} holds {best.kind}s and other values, such as "
-            f"{max(odd, key=odd.__getitem__)!r}. Replace those with {best.kind}s or None, or "
-            'declare it a category with .astype("category").'
-        )
-    if (
-        texts
-        and is_whole
-        and best.spelling != "boolean"
-        and _are_codes(texts, all(is_read), repeats, len(rows))
-    ):
+        if len(odd) > _FEW_WORDS or not all(map(is_word, odd)):
+            raise ValueError(
+                f"Column {source.name!r} holds {kind}s and other values, such as "
+                f"{odd.most_common(1)[0][0]!r}. Replace those with {kind}s or None, or "
+                'declare it a category with .astype("category").'
+            )
+    if texts and is_whole and _are_codes(source, texts, repeats, rows):
         return category
-    is_telling = any(
-        re.search(r"[.,]" if best.kind == "number" else r"^\d\d?\D\d", t) for t in texts
-    )
-    spelling = best.spelling if is_telling or best.spelling == "boolean" else ""
-    return Column(at, best.kind, spelling, any(t.endswith("%") for t in texts), sorted(odd))
+    if kind == "duration" and texts and all(re.fullmatch(r"\d+\w", text) for text in texts):
+        return category  # 5m and 12D are as likely to be a length and a seat.
+    if mixed := _mixed_units(kind, read):
+        raise ValueError(
+            f"Column {source.name!r} holds {kind}s that may be in different units, such as "
+            f"{mixed[0]!r} and {mixed[1]!r}. Convert them to one unit."
+        )
+    spelling = _settle(source, readings, cells, rows) or "any"
+    return Column(at, kind, spelling, any("%" in text for text in texts), sorted(odd))
 
 
-def _are_strays(odd: dict[str, int], n_rows: int) -> bool:
+def _are_strays(odd: Counter[str], n_rows: int) -> bool:
     """Whether the text that cannot be read tells no more than that a value is missing."""
-    with_digits = sum(count for text, count in odd.items() if re.search(r"\d", text))
-    are_rare = sum(odd.values()) <= max(2, n_rows / 100)
+    with_digits = sum(count for text, count in odd.items() if not is_word(text))
+    are_rare = odd.total() <= max(2, n_rows / 100)
     return with_digits <= max(1, n_rows / 1000) and (len(odd) <= 1 or are_rare)
 
 
-def _are_codes(texts: list[str], is_all_read: bool, repeats: float, n_rows: int) -> bool:
+def _are_codes(source: Source, texts: list[str], repeats: float, rows: np.ndarray) -> bool:
     """Whether whole numbers are text on purpose, as postcodes are, and not by accident."""
     if any(re.fullmatch(r"0\d+|\d{16,}", text) for text in texts):
         return True
-    if not all(re.fullmatch(r"-?\d+(\.0)?", text) for text in texts):
+    is_plain = all(text.removesuffix(".0").isdigit() for text in texts)
+    if not is_plain or (repeats <= 0.4 and len(texts) >= _FEW_VALUES):
         return False
-    if is_all_read and all(map(str.isdigit, texts)):
-        return repeats > 0.4 or len(texts) < _FEW_VALUES
-    return 0.4 < repeats < n_rows / MANY_VALUES
+    # One stray, which the sample would miss, makes text of a file's amounts.
+    cells = read_cells(source, rows[:: len(rows) // _MAX_ROWS + 1])[1]
+    if not (others := [cell for cell in cells if isinstance(cell, str) and not cell.isdigit()]):
+        return True
+    look_like_codes = any(map(_is_code, others)) or len({*map(len, texts)}) == 1
+    return look_like_codes and 0.4 < repeats < len(rows) / MANY_VALUES
 
 
-def _best_reading(
-    source: Source, cells: Sequence[Any], rows: np.ndarray | None, kind: str | None = None
-) -> _Reading | None:
-    """Return the reading that covers most `cells`. A tie is settled on all `rows`, or refused."""
-    texts = "\n".join(cell for cell in cells if isinstance(cell, str))
+def _is_code(text: str) -> bool:
+    """Unlike a word, a number, or a bound such as "<5" or "100+"."""
+    is_other = is_word(text) or is_missing(text) or parse("number", "point", text) is not None
+    return not is_other and text[0].isalnum() and text[-1] != "+"
+
+
+def _would_merge(texts: list[str]) -> bool:
+    """Whether different levels read as one number, as versions 3.1 and 3.10 or Y and T do."""
+    own = {text.lower() for text in texts}
+    has_versions = any(re.fullmatch(r"\d+\.[1-9]", text) and f"{text}0" in own for text in own)
+    return has_versions or {"y", "t"} <= own or {"n", "f"} <= own
+
+
+def _mixed_units(kind: str, read: dict[Any, float]) -> list[Any]:
+    """Return a cell in each unit, if the cells that were read seem to have several."""
+    units: dict[Any, Any] = {}
+    for cell, number in read.items():
+        text = cell if isinstance(cell, str) else ""
+        if kind == "number" and (sign := re.search(f"%|{CURRENCY}", text)):
+            units[sign[0]] = cell
+        elif kind == "duration" and re.fullmatch(r"\d+:\d\d:[\d.]+", text):
+            units["hours"] = cell
+        elif kind == "duration" and re.fullmatch(r"\d+:\d\d", text) and number > 86400:
+            units["minutes"] = cell  # No time of day: 45:30 beside 1:02:03.
+    if "%" in units:  # Beside 5%, 0.07 is clear and 7 is not.
+        units.update(("", cell) for cell, n in read.items() if abs(n) > 1 and "%" not in str(cell))
+    return [*units.values()] if len(units) > 1 else []
+
+
+def _best_readings(cells: Sequence[Any], kinds: Iterable[str]) -> list[_Reading]:
+    """Return the reading that covers most `cells`, then any that do as well with other values."""
     present = [cell for cell in cells if not is_missing(cell)]
     probe, readings = present[:: len(present) // _PROBE_CELLS + 1], []
-    for (own, spelling), parse in PARSERS.items():
-        # As in pandas, a lone point is a decimal one.
-        is_moot = spelling == "comma" and not re.search(r",|\..*\.", texts)
-        if kind in (None, own) and not is_moot:
-            n_read = sum(parse(cell) is not None for cell in probe)
-            if n_read and 2 * n_read >= len(probe):
-                readings.append(_Reading(own, spelling, [*map(parse, cells)]))
+    for kind in kinds:
+        is_in_doubt = any(is_doubtful(kind, cell) for cell in present)
+        for spelling in PARSERS[kind]:
+            if is_in_doubt or spelling not in ("comma", "dmy", "ymd"):
+                n_read = sum(parse(kind, spelling, cell) is not None for cell in probe)
+                if n_read and 2 * n_read >= len(probe):
+                    numbers = [parse(kind, spelling, cell) for cell in cells]
+                    readings.append(_Reading(kind, spelling, numbers))
+    fewest = min((reading.numbers.count(None) for reading in readings), default=0)
+    tied = [reading for reading in readings if reading.numbers.count(None) == fewest]
+    return tied[:1] + [r for r in tied if r.kind == tied[0].kind and r.numbers != tied[0].numbers]
+
+
+def _settle(source: Source, readings: list[_Reading], cells: list[Any], rows: np.ndarray) -> str:
+    """Return the spelling, or "" if no cell tells. A tie is settled on all `rows`, or refused."""
+    if readings[1:]:
+        kind, cells = readings[0].kind, read_cells(source, rows[:: len(rows) // _MAX_ROWS + 1])[1]
+        cells = cells[:: len(cells) // _SAMPLE_CELLS + 1]
+        readings = _best_readings(cells, [kind])
     if not readings:
-        return None
-    best, *others = sorted(readings, key=lambda reading: reading.numbers.count(None))
-    rivals = [other for other in others if other.numbers.count(None) == best.numbers.count(None)]
-    pairs = (zip(cells, best.numbers, other.numbers, strict=True) for other in rivals)
-    unclear = [cell for pair in pairs for cell, first, second in pair if first != second]
-    # Dollars, pounds and yen have no three decimals.
-    if not unclear or (re.search(CURRENCY, texts) and not re.search("€|EUR", texts)):
-        return best
-    if rows is not None:
-        more = read_cells(source, rows[:: len(rows) // _MAX_ROWS + 1])[1]
-        winner = _best_reading(source, more[:: len(more) // _SAMPLE_CELLS + 1], None, best.kind)
-        return next((own for own in readings if winner and own[:2] == winner[:2]), None)
-    raise ValueError(
-        f"Column {source.name!r} holds {best.kind}s that can be read in two ways, such as "
-        f"{unclear[0]!r}. Convert it first, with {_REMEDIES[best.kind]}."
-    )
+        return ""
+    kind, spelling, numbers = readings[0]
+    if readings[1:]:
+        both = zip(cells, numbers, readings[1].numbers, strict=True)
+        raise ambiguity(source, kind, next(cell for cell, one, other in both if one != other))
+    texts = [c for c, n in zip(cells, numbers, strict=True) if n is not None and isinstance(c, str)]
+    is_told = any(is_doubtful(kind, text) or (kind == "number" and "." in text) for text in texts)
+    return spelling if is_told or spelling == "boolean" else ""

@@ -39,9 +39,9 @@ class Reader:
             if isinstance(column, Category):
                 self._categories.append((column, source))
                 continue
-            if not source.stored_kind and not column.spelling:
+            if not source.stored_kind:
                 # From the whole column, so that no chunk of it is read in another way.
-                column = replace(column, spelling=find_spelling(source, column.kind))
+                column = replace(column, spelling=find_spelling(source, column))
             self._numbers.append((column, source))
 
     def read(self, rows: np.ndarray) -> Raw:

@@ -15,6 +15,7 @@ from tables import QUICK
 
 from tabpack_core import TabPackRegressor
 from tabpack_core.base.deadline import Deadline
+from tabpack_core.data.columns import Column
 from tabpack_core.data.kinds import find_columns
 from tabpack_core.data.reader import Reader
 
@@ -29,6 +30,7 @@ EUROPEAN = str.maketrans(",.", ".,")
 
 FORMS = {
     "text": (AMOUNTS, AMOUNTS.map(" {} ".format)),
+    "full width": (AMOUNTS, AMOUNTS.astype(str).str.translate({c: c + 0xFEE0 for c in range(64)})),
     "decimals": (AMOUNTS, AMOUNTS.map(Decimal)),
     "thousands": (AMOUNTS, AMOUNTS.map("{:,.2f}".format)),
     "whole thousands": (WHOLE, WHOLE.map("{:,.0f}".format)),
@@ -90,7 +92,12 @@ def test_a_stray_cell_is_a_missing_value(form, stray):
     [
         ([f"{1 + i % 12:02}/{1 + i % 11:02}/2020" for i in range(N)], "two ways.*dayfirst"),
         ([f"{900 + i:,}" for i in range(N)], "two ways.*thousands"),
+        ([f"{900 + i:,} €".replace(",", ".") for i in range(N)], "two ways.*thousands"),
         (AMOUNTS.astype(str).mask(AMOUNTS < 0, "<0.5"), "such as '<0.5'"),
+        (WHOLE.map("{:.0f}".format).mask(FLAGS, "100000+"), "such as '100000"),
+        (AMOUNTS.map("${}".format).mask(FLAGS, AMOUNTS.map("€{}".format)), "units"),
+        (AMOUNTS.astype(str).mask(FLAGS, AMOUNTS.map("{}%".format)), "units"),
+        ([f"{'1:' * (i % 2)}{i % 60:02}:{i % 59:02}" for i in range(N)], "units"),
         (DAYS.dt.strftime("%d/%m/%Y").mask(FLAGS, DAYS.dt.strftime("%m/%d/%Y")), "other values"),
     ],
 )
@@ -125,11 +132,80 @@ def test_another_meaning_at_predict_time_is_refused(fitted_on, later):
         ["yes", "no", "maybe"] * 100,
         ["1", "2", "3+"] * 100,
         ["F", "M"] * 150,
+        ["Y", "N", "T"] * 100,
+        ["3.1", "3.9", "3.10"] * 100,
+        ["1,000", "5,000", "10,000+"] * 100,
+        [f"{i % 40}D" for i in range(N)],
+        ["nan", *(f"{10_000 + i % 2000}.0" for i in range(8000))],
         ["yes", "no", "none", "unknown"] * 75,
     ],
 )
 def test_codes_and_words_stay_levels(column):
     assert find(column)[0].kind == "category"
+
+
+@pytest.mark.parametrize("stray", ["?", "see note"])
+def test_one_stray_in_a_long_file_leaves_whole_amounts_numbers(stray):
+    clean = np.random.default_rng(0).integers(100, 20_000, 50_000)
+    np.testing.assert_array_equal(read([stray, *clean.astype(str)]), [np.nan, *clean])
+
+
+def test_a_few_words_among_amounts_are_missing_values():
+    words = np.where(WHOLE % 2, "refused", "not asked")
+    np.testing.assert_array_equal(
+        read(WHOLE.map("{:.0f}".format).mask(FLAGS, words)), WHOLE.mask(FLAGS)
+    )
+
+
+def test_gaps_do_not_make_levels_of_a_short_or_nearly_empty_column():
+    short = ["n/a", "?", *AMOUNTS[:18].astype(str)]
+    np.testing.assert_array_equal(read(short), [np.nan, np.nan, *AMOUNTS[:18]])
+    np.testing.assert_array_equal(read(["1.5", "2.5", "7"] + [""] * 99_999)[:3], [1.5, 2.5, 7])
+
+
+@pytest.mark.parametrize("size", [1, 128, 30_000])
+def test_a_fit_reads_its_own_table_alike_in_chunks_of_any_size(size):
+    clean = np.random.default_rng(0).normal(size=30_000).round(4)
+    notes = [f"see {a}{b}" for a in "abcdefgh" for b in "abcdefgh"]
+    X = pd.DataFrame({"x": [*notes, *["1.2.x"] * 10 * (size > 1), *clean.astype(str)]})
+    reader, rows = Reader(find(X["x"]), X), np.arange(256)
+    parts = [reader.read(rows[at : at + size]).numbers[0] for at in rows[::size]]
+    np.testing.assert_array_equal(np.concatenate(parts), pd.to_numeric(X["x"][:256], "coerce"))
+
+
+def test_one_row_reads_as_it_does_in_the_batch():
+    for fitted_on in (AMOUNTS.astype(str), FORMS["yes"][1], DAYS.astype(str)):
+        assert np.isnan(read(["maybe"], fitted_on))
+        assert np.isnan(read([fitted_on[0], "maybe", "maybe"], fitted_on)[1:]).all()
+    assert np.isnan(read(["n"], ["n", *WHOLE.map("{:.0f}".format)]))
+    for later in (["red"], ["red", "green"]):
+        with pytest.raises(ValueError, match="now has 'red'"):
+            read(later, AMOUNTS)
+
+
+def test_a_spelling_that_the_sample_missed_is_never_guessed():
+    whole = [f"{i}" for i in range(30_000)]
+    X = pd.DataFrame({"x": ["1,200", *whole]})
+    with pytest.raises(ValueError, match="two ways"):
+        Reader(find(whole), X).read(np.arange(len(X)))
+    assert read([whole[0], "$1,200", "1,5", *whole], whole)[:3].tolist() == [0, 1200, 1.5]
+    with pytest.raises(ValueError, match="two ways"):
+        read(["01/02/2020"], [f"01/01/{year}" for year in range(1980, 2020)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "expected"),
+    [
+        ("time", "19700102", 86400),
+        ("time", "1970-01-01T03", 10800),
+        ("duration", "2h", 7200),
+        ("duration", "P1D", 86400),
+        ("numeral", "$5", np.nan),
+    ],
+)
+def test_the_columns_of_format_2_read_text_as_they_did(kind, cell, expected):
+    reader = Reader([Column(0, kind)], pd.DataFrame({"x": [cell]}))
+    np.testing.assert_array_equal(reader.read(np.arange(1)).numbers, [[expected]])
 
 
 def through_csv(frame, **options):
