@@ -6,6 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from tabpack_core.base.resources import check_free_memory
@@ -17,10 +18,7 @@ MAX_CLASSES = 5_000
 def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
     """Return `X` as a pandas frame, and its column names unless they are just positions."""
     if not isinstance(X, pd.DataFrame | np.ndarray):
-        frame = nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
-            raise TypeError("X is a lazy frame. Collect it first.")
-        X = frame.to_pandas() if isinstance(frame, nw.DataFrame) else X
+        X = _to_pandas(X)
     if isinstance(X, pd.DataFrame):
         names = [str(name) for name in X.columns.tolist()]
         if len(set(names)) < len(names):
@@ -39,6 +37,27 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, list[str] | None]:
             "X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one row."
         )
     return pd.DataFrame(array, copy=False), None
+
+
+def _to_pandas(X: Any) -> Any:
+    """Convert another library's frame, and leave all else."""
+    if isinstance(X, pa.RecordBatch | pa.RecordBatchReader):
+        X = pa.table(X)
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect it first.")
+    if not isinstance(frame, nw.DataFrame):
+        # A frame of an unknown library still has names to match by.
+        return pd.DataFrame(np.asarray(X), columns=[*X.columns]) if hasattr(X, "columns") else X
+    schema = frame.schema
+    if wide := [name for name, dtype in schema.items() if dtype in (nw.Int128, nw.UInt128)]:
+        frame = frame.with_columns(nw.col(wide).cast(nw.Float64))  # Arrow has no such type.
+    converted = frame.to_pandas()
+    for name, dtype in converted.dtypes.items():
+        # A null makes floats of whole numbers, which then lose the last digits of an identifier.
+        if dtype.kind == "f" and schema.get(name) in (nw.Int64, nw.UInt64):
+            converted[name] = pd.arrays.ArrowExtensionArray(frame[name].to_arrow())
+    return converted
 
 
 def unmask(values: Any) -> np.ndarray:
