@@ -83,9 +83,7 @@ def compare(ours, path):
     print(both[[*keys, "rows", "seconds", *values]].round(3).to_string())
     if "score" in ours:
         few = ours[ours["rows"] < 10_000]
-        print(
-            f"best_score_ over test loss, few rows: {(few['score'] / few['loss']).mean():.3f}"
-        )
+        print(f"best_score_ over test loss, few rows: {(few['score'] / few['loss']).mean():.3f}")
     for name, part in [
         ("all", both),
         *both.groupby(np.where(both["rows"] < 10_000, "few", "many")),

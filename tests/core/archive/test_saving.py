@@ -36,10 +36,11 @@ def test_models_saved_by_earlier_releases_predict_as_they_did(name):
     np.testing.assert_allclose(predictions, expected, atol=1e-4)
 
 
-def test_a_model_saved_with_pairs_of_levels_predicts_as_it_did():
-    ensemble = Ensemble.load(SAVED / "v2_auto_pairs.npz")
-    expected = json.loads((SAVED / "v2_auto_pairs.json").read_text())
-    np.testing.assert_allclose(ensemble.predict(expected["rows"]), expected["values"], atol=1e-4)
+@pytest.mark.parametrize("name", ["v2_auto_pairs", "v3_regressor", "v4_regressor"])
+def test_a_model_saved_with_statistics_predicts_as_it_did(name):
+    ensemble = Ensemble.load(SAVED / f"{name}.npz")
+    expected = json.loads((SAVED / f"{name}.json").read_text())
+    np.testing.assert_allclose(ensemble.predict(expected["rows"]), expected["values"], atol=1e-5)
 
 
 def test_an_estimator_pickled_by_an_earlier_release_opens_whole():

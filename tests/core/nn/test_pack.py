@@ -18,6 +18,7 @@ from tabpack_core.base.targets import Task
 from tabpack_core.nn.batches import DeviceTable, Fold
 from tabpack_core.nn.devices import torch_threads
 from tabpack_core.nn.optimizers import FIVE_STEPS, THREE_STEPS, orthogonalize
+from tabpack_core.nn.pack import Pack
 from tabpack_core.nn.randomness import DropoutMasks, batch_rows
 from tabpack_core.nn.trainer import PackTrainer, TrainingData
 
@@ -319,3 +320,13 @@ def test_dropout_keeps_each_members_share_and_mean():
     assert (first[1] == 1).all()
     assert not torch.equal(first, second)
     assert not torch.equal(first, masks.at(2, [2])[0])
+
+
+def test_tables_of_other_sizes_are_evaluated_in_the_same_shapes(monkeypatch):
+    # The library keeps a kernel for each shape that it has seen, so new ones would be a leak.
+    data, sizes, forward = make_data(Task()), set(), Pack.forward
+    monkeypatch.setattr(Pack, "forward", lambda *own: sizes.add(own[2]) or forward(*own))
+    for n in (7, 50, 99):
+        fold = data.folds[0]._replace(held=np.arange(n))
+        assert PackTrainer(MIXED, replace(data, folds=[fold])).predict().shape == (4, 1, n)
+    assert len(sizes) == 1
