@@ -63,6 +63,8 @@ class Learner:
         listed = None
         if not decides and settings.cv is not None and not isinstance(settings.cv, int):
             listed = splitting.run_splitter(settings.cv, rows)
+            if needs_all:
+                splitting.check_holds_all(listed, rows)
         kinds, parsing = find_columns(rows.X, rows.index, deadline)
         most, most_held = plan_rows(
             settings, hardware, deadline.limit, len(kinds), n_outputs, parsing

@@ -52,6 +52,15 @@ def run_splitter(cv: Any, rows: Rows) -> list[Split]:
     return splits
 
 
+def check_holds_all(splits: list[Split], rows: Rows) -> None:
+    """Refuse folds that leave some of `rows` with no out-of-fold prediction."""
+    if count := np.isin(rows.index, np.concatenate([s.held for s in splits]), invert=True).sum():
+        raise ValueError(
+            "A bag needs an out-of-fold prediction for every row, but cv never validates on "
+            f"{count:,} of them. For folds in time, use AutoGluon's validation_structure."
+        )
+
+
 def restrict(splits: list[Split], rows: Rows) -> list[Split]:
     """From positions in the frame to positions among `rows`."""
     kept = [

@@ -14,6 +14,7 @@ from autogluon.features import AutoMLPipelineFeatureGenerator
 from autogluon.tabular import TabularPredictor
 from autogluon.tabular.testing import FitHelper
 from scores import mean_prediction
+from sklearn.model_selection import KFold, TimeSeriesSplit
 from tables import QUICK, SEPARATE, make_table, relative_rmse
 
 from tabpack_ag import TabPackModel, with_tabpack
@@ -216,6 +217,13 @@ def test_a_bag_that_is_one_fit_predicts_every_row_out_of_fold(fit, monkeypatch, 
     assert relative_rmse(fit(table=table, **options).predict_oof(), y) < 0.6
     noise = table.assign(y=luck * (-1) ** X.index.to_numpy(), pair=table["shop"])
     assert relative_rmse(fit(table=noise, **options).predict_oof(), noise["y"]) > 0.97
+
+
+def test_a_bag_takes_only_a_splitter_that_holds_every_row(fit, monkeypatch):
+    assert fit(settings=TINY | {"cv": KFold(2)}, num_bag_folds=2).predict_oof().notna().all()
+    monkeypatch.delattr(PackTrainer, "train")
+    with pytest.raises(ValueError, match="never validates on 100 of them"):
+        fit(settings={"cv": TimeSeriesSplit(3)}, num_bag_folds=2)
 
 
 def test_a_quantile_bag_is_one_fit(fit):
