@@ -99,8 +99,10 @@ def deal(
     units = everything if units is None else units
     firsts = np.flatnonzero(units == everything)
     y, sizes = rows.y[firsts], np.bincount(units)[firsts]
-    if y.dtype.kind == "i" and len(counts := np.sort(np.bincount(y))) > 1:
-        n_folds = min(n_folds, max(counts[-2], 2))  # Each fold needs two classes to tell apart.
+    if y.dtype.kind == "i" and rows.y.any():
+        # Each fold needs two classes to tell apart. A group counts for every class that it has.
+        counts = np.bincount(np.unique(rows.y * len(rows) + units) // len(rows))
+        n_folds = min(n_folds, max(np.sort(counts)[-2], 2))
     if (n_folds := min(n_folds, len(firsts))) == 1:
         return [Split(everything, everything)]
     order = np.lexsort([rng.random(len(firsts)), y, -np.log2(sizes).astype(int)])

@@ -164,6 +164,12 @@ def test_a_rare_class_gives_fewer_folds(trained):
     assert [fold.target.values.sum() for fold in next(iter(trained)).folds] == [2, 2, 2]
 
 
+def test_a_class_that_every_group_has_is_not_rare():
+    labels = (X.index % 21 == 0).astype(int)  # Of the groups' first rows, only one has it.
+    rows = Rows.check(X, labels, None, groups=X.index % 20)
+    assert len(splits.deal(rows, splits.find_units(rows, None), 5, np.random.default_rng(0))) == 5
+
+
 @pytest.mark.parametrize(
     ("cv", "groups", "cause"),
     [
