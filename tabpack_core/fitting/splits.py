@@ -130,7 +130,9 @@ def hold_out(
     order = rng.choice(n, min(n, 20 * count), replace=False)
     order = order[np.argsort(y[order], kind="stable")]
     if y.dtype.kind == "i":  # One unit of each class stays in training.
-        order = order[1:][np.diff(y[order]) == 0]
+        spare = order[1:][np.diff(y[order]) == 0]
+        is_mixed = units is not None and (rows.y != rows.y[units]).any()
+        order = order if is_mixed and not len(spare) else spare
     if n == 1 or not len(order):
         return Split(everything, everything)
     is_held = np.zeros(len(rows), bool)

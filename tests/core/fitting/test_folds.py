@@ -170,6 +170,12 @@ def test_a_class_that_every_group_has_is_not_rare():
     assert len(splits.deal(rows, splits.find_units(rows, None), 5, np.random.default_rng(0))) == 5
 
 
+def test_a_holdout_parts_two_groups_that_begin_with_different_classes():
+    rows = Rows.check(X, (X.index % 3 == 0).astype(int), None, groups=X.index % 2)
+    split = splits.hold_out(rows, splits.find_units(rows, None), 400, np.random.default_rng(0))
+    assert sorted(rows.groups[part].mean() for part in split) == [0, 1]
+
+
 @pytest.mark.parametrize(
     ("cv", "groups", "cause"),
     [
