@@ -59,6 +59,7 @@ class StatisticSearch:
 
     def fit(self, key: Key, rows: np.ndarray, target: Target) -> Fitted:
         """Return the statistic of `rows`, and the features of all rows."""
+        self._deadline.check()
         if key not in self._groupings:
             self._groupings[key] = self._group(*key)
         keys, codes = self._groupings[key]

@@ -28,7 +28,7 @@ from tabpack_core.fitting.splits import Split
 from tabpack_core.fitting.validation import Selector, Validation
 from tabpack_core.nn.devices import training_pool
 from tabpack_core.nn.trainer import TrainingData
-from tabpack_core.planning.folds import plan_folds
+from tabpack_core.planning.folds import plan_folds, statistics_seconds
 from tabpack_core.planning.plan import make_plan, plan_refit, plan_rows, plan_transforms
 from tabpack_core.planning.presets import PRESETS, Problem
 from tabpack_core.report import Report
@@ -65,9 +65,13 @@ class Learner:
             listed = splitting.run_splitter(settings.cv, rows)
             if needs_all:
                 splitting.check_holds_all(listed, rows)
-        kinds, parsing = find_columns(rows.X, rows.index, deadline)
+        kinds, seconds = find_columns(rows.X, rows.index, deadline)
+        if not decides:
+            n_categories = sum(column.kind == "category" for column in kinds)
+            n_fixed = len(listed) if listed else settings.cv
+            seconds += statistics_seconds(n_categories, n_fixed, needs_all)
         most, most_held = plan_rows(
-            settings, hardware, deadline.limit, len(kinds), n_outputs, parsing
+            settings, hardware, deadline.limit, len(kinds), n_outputs, seconds
         )
         is_own = given is None and not has_folds
         if is_own:  # Its rows then have no part in the encoding either.

@@ -18,6 +18,7 @@ from tabpack_core.planning.presets import Problem
 # With and without bfloat16.
 _FLOPS = {True: 430e9, False: 105e9}
 SECONDS_PER_ENCODED_CELL = 60e-9
+SECONDS_PER_STATISTIC_CELL = 100e-9
 # The calls of one pass over a pack, whatever its size.
 PACK_SECONDS = 400e-6
 # A guess at how many cores an accelerator stands for.

@@ -8,7 +8,7 @@ import numpy as np
 
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
-from tabpack_core.planning.costs import count_parameters
+from tabpack_core.planning.costs import SECONDS_PER_STATISTIC_CELL, count_parameters
 from tabpack_core.planning.plan import GROUP_PARAMETERS, Sizing
 from tabpack_core.planning.presets import PRESETS, Problem
 
@@ -17,6 +17,11 @@ _CHOICES = [(10, 24, 10_000), (5, 6, 100_000)]
 _FEWEST = 3
 # Folds are counted for members of the usual size, or more time could buy wider ones instead.
 _USUAL_CAPACITY = 10.0
+
+
+def statistics_seconds(n_categories: int, n_folds: int | None, needs_all: bool) -> float:
+    """Return what a row's target statistics may take, in folds that no budget makes fewer."""
+    return SECONDS_PER_STATISTIC_CELL * n_categories * (n_folds or _FEWEST * needs_all)
 
 
 def plan_folds(

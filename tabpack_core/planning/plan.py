@@ -57,11 +57,11 @@ def plan_rows(
     limit: float | None,
     n_columns: int,
     n_outputs: int,
-    parse_seconds: float = 0.0,
+    extra_seconds: float = 0.0,
 ) -> tuple[float, float]:
     """Return the most training rows and validation rows that are worth encoding.
 
-    `parse_seconds` is what reading the text and objects of one row takes.
+    `extra_seconds` is what one row takes besides: for its text and objects, and its statistics.
     """
     validation = PRESETS[settings.preset].max_validation_rows
     if validation < math.inf:
@@ -70,7 +70,7 @@ def plan_rows(
         return math.inf, validation
     # Members would not get through more rows than this can encode.
     row_seconds = costs.SECONDS_PER_ENCODED_CELL * (n_columns + 4) / min(hardware.cores, 4)
-    training = allowance("encoding", limit) / (row_seconds + parse_seconds)
+    training = allowance("encoding", limit) / (row_seconds + extra_seconds)
     affordable = min(1500 * limit * costs.speed(hardware) / math.sqrt(n_outputs), training / 4)
     return max(training, 200), min(validation, max(affordable, min(training / 2, 500), 50))
 

@@ -11,6 +11,7 @@ from tabpack_core import TabPackClassifier, TabPackRegressor
 from tabpack_core.base.deadline import Deadline
 from tabpack_core.base.settings import Settings
 from tabpack_core.base.targets import Task
+from tabpack_core.data import search
 from tabpack_core.data.rows import Rows
 from tabpack_core.fitting.fit import Learner
 from tabpack_core.nn.devices import find_hardware
@@ -48,13 +49,13 @@ def clock(monkeypatch):
     return clock
 
 
-def learn(clock, limit, metric=None, n=2000, **settings):
+def learn(clock, limit, metric=None, n=2000, without=(), **settings):
     settings = Settings.parse({"random_state": 0, "space": {"width": 32}} | settings)
     X, y = make_table(n)
     learner = Learner(
         settings, Task(), None, find_hardware("cpu", 1), Deadline(limit, clock), metric
     )
-    return learner.fit(Rows.check(X, y.to_numpy(), None), None)
+    return learner.fit(Rows.check(X.drop(columns=[*without]), y.to_numpy(), None), None)
 
 
 def error(result):
@@ -112,6 +113,30 @@ def test_a_limit_too_short_for_one_step_is_refused_without_training(clock):
     with pytest.raises(TimeoutError, match="time_limit"):
         learn(clock, 0.02)
     assert clock.n_steps == 0
+
+
+def charge_statistics(monkeypatch, clock, seconds_per_row):
+    fit_table = search.fit_table
+
+    def timed(codes, *arguments):
+        clock.now += seconds_per_row * len(codes)
+        return fit_table(codes, *arguments)
+
+    monkeypatch.setattr(search, "fit_table", timed)
+
+
+def test_many_folds_statistics_leave_time_to_train(clock, monkeypatch):
+    charge_statistics(monkeypatch, clock, 1e-7)
+    clock.step = clock.first_step = clock.evaluation = 1e-4
+    learn(clock, 0.04, n=20_000, cv=50, n_members=1, max_steps=2)
+    assert clock.now <= 0.04
+
+
+def test_slow_statistics_end_with_the_limit(clock, monkeypatch):
+    charge_statistics(monkeypatch, clock, 1e-3)
+    with pytest.raises(TimeoutError):
+        learn(clock, 1, n=400, without=["count"], cv=50)
+    assert clock.now < 1.5
 
 
 def test_with_no_limit_the_clock_has_no_say(clock):
