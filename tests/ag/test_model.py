@@ -168,6 +168,11 @@ def test_a_custom_metric_decides_the_ensemble(fit, settings):
     assert means[0] > means[1]
 
 
+def test_the_metric_hyperparameter_overrides_the_predictors():
+    model = make_model("regression", "rmse", TINY | {"metric": "mae"})
+    assert model.fit(X=X[["a"]], y=y).report.metric == "mae"
+
+
 def test_absolute_error_is_met_by_predicting_the_median(fit):
     skewed = X[["a"]].assign(y=X["a"] + 30 * (np.arange(400) % 5 == 0))
     predictor = fit(table=skewed, predictor={"eval_metric": "mae"})
@@ -217,6 +222,16 @@ def test_a_bag_that_is_one_fit_predicts_every_row_out_of_fold(fit, monkeypatch, 
     assert relative_rmse(fit(table=table, **options).predict_oof(), y) < 0.6
     noise = table.assign(y=luck * (-1) ** X.index.to_numpy(), pair=table["shop"])
     assert relative_rmse(fit(table=noise, **options).predict_oof(), noise["y"]) > 0.97
+
+
+def test_rows_that_selection_did_not_need_get_their_own_folds_statistics(fit, monkeypatch):
+    monkeypatch.setattr("tabpack_core.fitting.fit.plan_rows", lambda *_: (np.inf, 200))
+    effects, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    ids = np.arange(2000) // 4
+    table = pd.DataFrame({"id": ids.astype(str), "y": effects[ids] + noise})
+    predictions = fit(table=table, settings={"n_members": 2}, num_bag_folds=2).predict_oof()
+    assert np.corrcoef(predictions, effects[ids])[0, 1] > 0.4
+    assert abs(np.corrcoef(predictions, noise)[0, 1]) < 0.1
 
 
 def test_a_bag_takes_only_a_splitter_that_holds_every_row(fit, monkeypatch):

@@ -38,6 +38,7 @@ def test_members_train_on_five_folds_and_the_picks_again_on_all_rows(trained):
     model = TabPackRegressor(**QUICK).fit(X, y)
     assert [[len(fold.train) for fold in data.folds] for data in trained] == [[320] * 5, [400]]
     networks = pd.DataFrame([(s.step, s.weight, s.member.seed) for s in model.ensemble_.selected])
+    assert set(networks[0]) == set(model.members_["step"])
     assert networks[2].nunique() == len(networks) >= 10
     np.testing.assert_allclose(
         networks.groupby(0)[1].sum(), model.members_.groupby("step")["weight"].sum()
@@ -99,6 +100,13 @@ def test_a_splitter_is_followed_and_rows_that_it_never_holds_have_no_prediction(
 def test_a_row_that_several_folds_hold_gets_their_mean():
     model = TabPackRegressor(**QUICK, cv=splitters.RepeatedKFold(n_splits=2, n_repeats=2)).fit(X, y)
     assert relative_rmse(model.oof_predictions_, y) < 0.4
+
+
+def test_the_score_counts_rows_by_their_weights():
+    weights = np.exp(y)
+    model = TabPackRegressor(**BRIEF).fit(X, y, sample_weight=weights)
+    expected = root_mean_squared_error(y, model.oof_predictions_, sample_weight=weights)
+    assert model.best_score_ == pytest.approx(expected, rel=1e-4)
 
 
 def test_out_of_fold_predictions_are_not_saved_but_the_score_is():

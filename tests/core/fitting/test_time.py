@@ -23,7 +23,7 @@ class Clock:
     def __init__(self):
         self.now = self.tick = 0.0
         self.step = self.first_step = 0.01
-        self.evaluation = 0.02
+        self.evaluation, self.network_step = 0.02, 0.0
         self.n_steps = 0
 
     def __call__(self):
@@ -37,6 +37,7 @@ def clock(monkeypatch):
 
     def timed_step(trainer, rows):
         clock.now += (clock.step if clock.n_steps else clock.first_step) * len(trainer.members)
+        clock.now += clock.network_step * len(rows)
         clock.n_steps += 1
         step(trainer, rows)
 
@@ -106,6 +107,25 @@ def test_a_slow_metric_fits_inside_the_limit(clock, selection):
     result = learn(clock, 20, Metric("slow", slow, "values"), n_members=4, selection=selection)
     assert clock.now <= 20
     assert error(result) < 0.6
+
+
+def test_training_on_folds_leaves_time_for_the_refit(clock):
+    clock.step, clock.network_step = 0, 0.002
+    result = learn(clock, 2, n_members=2, cv=5)
+    assert 1.5 < clock.now <= 2
+    assert len(result.ensemble.selected) < 5 * len(result.report.members)
+
+
+def test_a_fit_that_will_be_scored_leaves_time_to_predict(clock):
+    clock.step = clock.first_step = clock.evaluation = 0.0005
+    settings, (X, y) = Settings(n_members=2, random_state=0), make_table(100_000)
+    given, used = Rows.check(X, y.to_numpy(), None), []
+    for is_scored in (False, True):
+        deadline, hardware = Deadline(0.05, clock), find_hardware("cpu", 1)
+        learner = Learner(settings, Task(), None, hardware, deadline, is_scored=is_scored)
+        learner.fit(given.take(np.arange(500)), given)
+        used.append(deadline.elapsed())
+    assert used[1] < 0.8 * used[0]
 
 
 def test_a_limit_too_short_for_one_step_is_refused_without_training(clock):

@@ -256,6 +256,15 @@ def test_regrouping_members_does_not_change_their_training():
     np.testing.assert_allclose(part.predict(), whole.predict()[1::2], atol=1e-4)
 
 
+def test_a_checkpoint_averages_the_weights_of_recent_steps():
+    trainer, path = PackTrainer(MIXED[:1], make_data(Task(), averaging=0.5)), []
+    for step in range(1, 41):
+        trainer.train(step)
+        path.append(trainer.weights["head.weight"].numpy().copy())
+    saved, recent = trainer.snapshot(0).parameters["head.weight"], np.mean(path[20:], 0)
+    assert np.linalg.norm(saved - recent) < 0.5 * np.linalg.norm(path[-1] - recent)
+
+
 def test_bfloat16_training_follows_float32():
     predictions = []
     for has_bfloat16 in (False, True):

@@ -7,6 +7,7 @@ from tables import QUICK, make_table
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
 from tabpack_core.base.targets import Task
+from tabpack_core.selection.crossfit import select_by_metric
 from tabpack_core.selection.scorers import make_metric
 
 ABSOLUTE = metrics.make_scorer(lambda y, p: np.abs(y - p).mean(), greater_is_better=False)
@@ -76,3 +77,22 @@ def test_a_greedy_rule_reports_and_maximises_the_metric(name):
     score = metrics.get_scorer(name)(model, X_val, y_val)
     assert model.history_["score"].iloc[-1] == pytest.approx(score, abs=0.006)
     assert model.history_["score"].iloc[-1] >= model.report_.member_history["score"].max()
+
+
+def test_a_scorer_gets_the_rows_weights():
+    score = make_metric("mean_absolute_error", Task()).score
+    assert score(np.array([1.0, 5.0]), np.zeros(2), np.array([3.0, 1.0])) == -2
+
+
+def choose(metric, y, candidates, incumbent):
+    task = Task().scaled_to(y)
+    *candidates, incumbent = (task.encode(p, None).values[None] for p in [*candidates, incumbent])
+    arguments = make_metric(metric, task), task.encode(y, None), y, 4, lambda: lambda: True
+    return select_by_metric(np.stack(candidates), incumbent, *arguments)
+
+
+def test_a_metrics_choice_must_beat_the_blend_on_unseen_rows():
+    y, *noise = np.random.default_rng(0).normal(size=(6, 200))
+    candidates = [y + own for own in noise[1:]]
+    assert choose("mean_absolute_error", y, candidates, y + noise[0]) is not None
+    assert choose("mean_absolute_error", y, candidates, y + 0.2 * noise[0]) is None
