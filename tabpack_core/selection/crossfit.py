@@ -74,7 +74,10 @@ def select_by_metric(
     if len(target) < 4:
         return None
     halves = [np.flatnonzero(_deal(target, 2) == half) for half in range(2)]
-    criteria = [make_criterion(metric, target[rows], y[rows]) for rows in halves]
+    try:
+        criteria = [make_criterion(metric, target[rows], y[rows]) for rows in halves]
+    except ValueError:  # A metric that works on all rows may refuse a half, such as one of zeros.
+        return None
     if any(isinstance(criterion, MeanLoss) for criterion in criteria):
         return None
     total, cross_fitted = np.zeros(len(predictions)), np.empty_like(incumbent)

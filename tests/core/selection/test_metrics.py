@@ -96,3 +96,9 @@ def test_a_metrics_choice_must_beat_the_blend_on_unseen_rows():
     candidates = [y + own for own in noise[1:]]
     assert choose("mean_absolute_error", y, candidates, y + noise[0]) is not None
     assert choose("mean_absolute_error", y, candidates, y + 0.2 * noise[0]) is None
+
+
+@pytest.mark.parametrize("n", range(20, 26))
+def test_a_metric_that_refuses_half_of_the_rows_leaves_the_blend(n):
+    counts = 1.0 * (np.arange(n) == 0)  # One half has only zeros, which is no mean for Poisson.
+    assert choose("mean_poisson_deviance", counts, [np.ones(n)], np.full(n, 0.05)) is None
