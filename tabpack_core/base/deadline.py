@@ -15,7 +15,7 @@ _SHARES: dict[Stage, float] = {
     "selection": 0.05,
     "metric": 0.1,
     "refit": 0.3,
-    "prediction": 0.3,
+    "prediction": 0.5,
 }
 
 

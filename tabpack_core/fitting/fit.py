@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
 from tabpack_core.base.targets import Task
 from tabpack_core.base.threads import ParallelMap
+from tabpack_core.data.columns import Column
 from tabpack_core.data.encoding import TrainingColumns
 from tabpack_core.data.inputs import check_limits
 from tabpack_core.data.kinds import find_columns
@@ -35,6 +37,19 @@ from tabpack_core.report import Report
 from tabpack_core.selection.metrics import Metric
 
 
+class _Sample(NamedTuple):
+    """The rows that a fit can afford. Without folds, the `extra` ones alone validate."""
+
+    rows: Rows
+    extra: Rows | None
+    kinds: list[Column]
+    has_folds: bool
+    listed: list[Split] | None
+    """The user's own folds."""
+    most_held: float
+    kept_share: float
+
+
 @dataclass(frozen=True)
 class Learner:
     """`on_round` gets each result so far, which is what an interrupted fit leaves."""
@@ -47,97 +62,99 @@ class Learner:
     metric: Metric | None = None
     on_round: Callable[[FitResult], None] = lambda result: None
     is_scored: bool = False
-    """Whether the caller scores the fit: on the validation rows, or else on every training row.
-
-    That is part of the time limit, and the first need no say in the selection, the second folds.
+    """Whether the caller will score the fit, within its limit: on the rows that it gives for
+    validation or, with none, on an out-of-fold prediction of every training row.
     """
 
     def fit(self, rows: Rows, given: Rows | None = None, *, decides: bool = True) -> FitResult:
-        """Select on folds of `rows` or, if it `decides`, on the `given` validation rows alone."""
-        settings, deadline, hardware = self.settings, self.deadline, self.hardware
-        preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.random_state)
+        """Select on folds of `rows` or, with `decides`, on the `given` validation rows alone."""
         check_limits(rows.X.shape[1], len(self.task.classes or ()))
-        needs_all, n_outputs = self.is_scored and given is None, self.task.loss.n_outputs
-        has_folds = preset.has_folds or settings.cv is not None or needs_all
-        decides = given is not None and (decides or not has_folds)
-        listed = None
-        if not decides and settings.cv is not None and not isinstance(settings.cv, int):
-            listed = splitting.run_splitter(settings.cv, rows)
-            if needs_all:
-                splitting.check_holds_all(listed, rows)
-        kinds, seconds = find_columns(rows.X, rows.index, deadline)
-        if not decides:
-            n_categories = sum(column.kind == "category" for column in kinds)
-            n_fixed = len(listed) if listed else settings.cv
-            seconds += statistics_seconds(n_categories, n_fixed, needs_all)
-        most, most_held = plan_rows(
-            settings, hardware, deadline.limit, len(kinds), n_outputs, seconds
-        )
-        is_own = given is None and not has_folds
-        if is_own:  # Its rows then have no part in the encoding either.
-            split = splitting.hold_out(rows, splitting.find_units(rows, None), most_held, rng)
-            rows, given, decides = rows.take(split.train), rows.take(split.held), True
-        kept_share, rows = min(most / len(rows), 1), rows.at_most(most, rng)
-        extra = given and given.at_most(most_held, rng)
-
-        with training_pool(hardware, deadline.cancel) as parallel:
-            columns = TrainingColumns(
-                rows, kinds, plan_transforms(settings), preset.encoding, rng, deadline
-            )
-            units = splitting.find_units(rows, columns.copies)
-            if decides:
-                splits = [Split(np.arange(len(rows)), np.arange(0))]
-            elif listed is not None:
-                splits = splitting.restrict(listed, rows)
-            else:
-                problem = Problem(
-                    columns.least_layout(self.task), len(rows), 0, self.task.classes is None
-                )
-                n_folds = plan_folds(settings, problem, hardware, deadline.limit, needs_all)
-                # The given rows have already cost the members some training rows.
-                at_most = min(most_held, max(len(extra), 2500)) if extra else most_held
-                splits = splitting.split_rows(rows, units, n_folds, at_most, rng)
-            encoded = self._encode(columns, rows, extra, units, splits, parallel)
-
-            held, sets = _choose_held(rows, extra, splits, most_held, rng)
-            n_trained = [len(split.train) for split in splits]
-            problem = Problem(
-                encoded.layout,
-                round(np.mean(n_trained)),
-                sum(map(len, held)),
-                self.task.classes is None,
-                len(splits),
-            )
-            plan = make_plan(settings, problem, hardware, deadline.limit, rng)
-            folds, size = encoded.folds(held, rng), min(plan.batch_size, *n_trained)
-            data = TrainingData(
-                encoded.fold_table,
-                folds,
-                encoded.task,
-                encoded.layout,
-                size,
-                preset.rules,
-                hardware,
-            )
-            selectors = [Selector(*own, encoded.task, plan, self.metric, deadline) for own in sets]
-            run = Run(
-                self.names,
-                encoded,
-                data,
-                plan,
-                Validation(selectors, deadline),
-                deadline,
-                parallel,
-                kept_share,
-            )
+        rng = np.random.default_rng(self.settings.random_state)
+        needs_all = self.is_scored and given is None
+        sample = self._sample(rows, given, decides, needs_all, rng)
+        with training_pool(self.hardware, self.deadline.cancel) as parallel:
+            columns = self._read(sample.rows, sample.kinds, plan_transforms(self.settings), rng)
+            units = splitting.find_units(sample.rows, columns.copies)
+            splits = self._split(sample, columns, units, needs_all, rng)
+            encoded = self._encode(columns, sample.rows, sample.extra, units, splits, parallel)
+            run = self._plan(sample, encoded, splits, rng, parallel)
             if self.is_scored:
-                run.n_predicted = len(given.X) if given else len(rows.X) - len(sets[0][0])
+                n_held = len(run.validation.deciding.rows)
+                run.n_predicted = len(given.X) if given else len(rows.X) - n_held
             run.train(self.on_round)
             self._check_trained(run.validation.pool.ensemble)
-            result = run.finish(refits=not decides, rng=rng)
-            if is_own:
+            result = run.finish(refits=sample.has_folds, rng=rng)
+            if given is None and not sample.has_folds:
                 return replace(result, out_of_fold=result.cross_fitted, cross_fitted=None)
-            return run.complete(result, rows, splits) if needs_all else result
+            return run.complete(result, sample.rows, splits) if needs_all else result
+
+    def _sample(
+        self,
+        rows: Rows,
+        given: Rows | None,
+        decides: bool,
+        needs_all: bool,
+        rng: np.random.Generator,
+    ) -> _Sample:
+        settings, cv, listed = self.settings, self.settings.cv, None
+        has_folds = PRESETS[settings.preset].has_folds or cv is not None or needs_all
+        has_folds = has_folds and not (given and decides)
+        if has_folds and cv is not None and not isinstance(cv, int):
+            listed = splitting.run_splitter(cv, rows)
+            if needs_all:
+                splitting.check_holds_all(listed, rows)
+        kinds, seconds = find_columns(rows.X, rows.index, self.deadline)
+        if has_folds:
+            n_categories = sum(column.kind == "category" for column in kinds)
+            seconds += statistics_seconds(n_categories, len(listed) if listed else cv, needs_all)
+        sizes = len(kinds), self.task.loss.n_outputs
+        most, most_held = plan_rows(settings, self.hardware, self.deadline.limit, *sizes, seconds)
+        if given is None and not has_folds:  # Held rows then have no part in the encoding either.
+            split = splitting.hold_out(rows, splitting.find_units(rows, None), most_held, rng)
+            rows, given = rows.take(split.train), rows.take(split.held)
+        kept_share, rows = min(most / len(rows), 1), rows.at_most(most, rng)
+        extra = given and given.at_most(most_held, rng)
+        return _Sample(rows, extra, kinds, has_folds, listed, most_held, kept_share)
+
+    def _split(
+        self,
+        sample: _Sample,
+        columns: TrainingColumns,
+        units: np.ndarray | None,
+        needs_all: bool,
+        rng: np.random.Generator,
+    ) -> list[Split]:
+        rows, most = sample.rows, sample.most_held
+        if not sample.has_folds:
+            return [Split(np.arange(len(rows)), np.arange(0))]
+        if sample.listed is not None:
+            return splitting.restrict(sample.listed, rows)
+        problem = Problem(columns.least_layout(self.task), len(rows), 0, self.task.classes is None)
+        n_folds = plan_folds(self.settings, problem, self.hardware, self.deadline.limit, needs_all)
+        if n_folds > 1:
+            return splitting.deal(rows, units, n_folds, rng)
+        if sample.extra:  # Those have already cost the members some training rows.
+            most = min(most, max(len(sample.extra), 2500))
+        return [splitting.hold_out(rows, units, most, rng)]
+
+    def _plan(
+        self,
+        sample: _Sample,
+        encoded: EncodedRows,
+        splits: list[Split],
+        rng: np.random.Generator,
+        parallel: ParallelMap,
+    ) -> Run:
+        task, layout, deadline = encoded.task, encoded.layout, self.deadline
+        held, sets = splitting.choose_held(sample.rows, sample.extra, splits, sample.most_held, rng)
+        sizes, n_held = [len(split.train) for split in splits], sum(map(len, held))
+        problem = Problem(layout, round(np.mean(sizes)), n_held, task.classes is None, len(splits))
+        plan = make_plan(self.settings, problem, self.hardware, deadline.limit, rng)
+        how = min(plan.batch_size, *sizes), PRESETS[self.settings.preset].rules, self.hardware
+        data = TrainingData(encoded.fold_table, encoded.folds(held, rng), task, layout, *how)
+        selectors = [Selector(*own, task, plan, self.metric, deadline) for own in sets]
+        validation, kept = Validation(selectors, deadline), sample.kept_share
+        return Run(self.names, encoded, data, plan, validation, deadline, parallel, kept)
 
     def refit(self, rows: Rows, recipe: Recipe) -> FitResult:
         """Train the members of an earlier fit's `recipe` on all rows, for their recorded steps."""
@@ -149,7 +166,7 @@ class Learner:
         transforms = sorted({member.numeric_transform for member in members})
         with training_pool(hardware, deadline.cancel) as parallel:
             kinds, _ = find_columns(rows.X, rows.index, deadline)
-            columns = TrainingColumns(rows, kinds, transforms, preset.encoding, rng, deadline)
+            columns = self._read(rows, kinds, transforms, rng)
             whole = [Split(np.arange(len(rows)), np.arange(0))]
             encoded = self._encode(columns, rows, None, columns.copies, whole, parallel)
             task, layout, batch = encoded.task, encoded.layout, min(recipe["batch_size"], len(rows))
@@ -166,6 +183,12 @@ class Learner:
         report = Report(space=recipe["space"], selected=[describe_pick(p, math.nan) for p in picks])
         ensemble = Ensemble(self.names, encoded.encoder, task, selected)
         return FitResult(ensemble, report, recipe | {"selected": picks})
+
+    def _read(
+        self, rows: Rows, kinds: list[Column], transforms: list[str], rng: np.random.Generator
+    ) -> TrainingColumns:
+        rules = PRESETS[self.settings.preset].encoding
+        return TrainingColumns(rows, kinds, transforms, rules, rng, self.deadline)
 
     def _encode(
         self,
@@ -193,21 +216,3 @@ class Learner:
                 "No member reached a finite validation score. Lower the learning rates in space or "
                 "members, or check that the metric is defined on the validation rows."
             )
-
-
-def _choose_held(
-    rows: Rows, extra: Rows | None, splits: Sequence[Split], most: float, rng: np.random.Generator
-) -> tuple[list[np.ndarray], list[tuple[Rows, np.ndarray]]]:
-    """Return the rows of the table that each fold predicts. Then return the folds' own rows and
-    the `extra` ones, which the folds share out, each with their places among the predictions.
-    """
-    everything = np.concatenate([split.held for split in splits])
-    owners = np.repeat(np.arange(len(splits)), [len(split.held) for split in splits])
-    kept, weights = rows.take(everything).sample(most, rng)
-    own = replace(rows.take(everything[kept]), weights=weights)
-    more = np.arange(len(extra) if extra else 0)
-    positions = np.append(everything[kept], len(rows) + more)
-    owners = np.append(owners[kept], more % len(splits))
-    places = owners.argsort(kind="stable").argsort()
-    sets = [(own, places[: len(own)]), (extra, places[len(own) :])]
-    return [positions[owners == at] for at in range(len(splits))], [(r, p) for r, p in sets if r]

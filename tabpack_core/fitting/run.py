@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -50,24 +51,31 @@ class Run:
         def record(evaluated: list[Evaluated]) -> None:
             now, score = deadline.elapsed(), pool.criterion.score
             own = [(now, item.step, c.key, score(c.error)) for item, (c, *_) in evaluated]
-            report.rounds.append(
-                (now, step := max(s for _, s, *_ in own), len(own), score(pool.error))
-            )
+            step = max(item.step for item, _ in evaluated)
+            report.rounds.append((now, step, len(own), score(pool.error)))
             report.evaluations += own
-            seconds = (
-                self.n_predicted * sum(c.cost for c in pool.ensemble) / self.data.hardware.cores
-            )
-            deadline.expect("prediction", min(seconds, allowance("prediction", deadline.limit)))
-            if self.data.folds[1:]:  # After a holdout, a refit gains too little to end training.
-                # Picks at the latest step may move on to the next.
-                later = {step: self.plan.schedule.next_evaluation(step)}
-                picks = [p | {"step": later.get(p["step"], p["step"])} for p in self._picks()]
-                seconds = self._refit_seconds(list_networks(picks, self._count_networks()))
-                deadline.expect("refit", min(seconds, allowance("refit", deadline.limit)))
+            self._reserve(step)
             on_round(self._result())
 
         start_group = partial(MemberGroup, self.data, deadline, self.parallel, pace=self._pace)
         train(self.plan, self.validation, deadline, start_group, record)
+
+    def _reserve(self, step: int) -> None:
+        """Keep back the time for what follows training."""
+        deadline, ensemble, count = (
+            self.deadline,
+            self.validation.pool.ensemble,
+            self._count_networks(),
+        )
+        row = count * fmean(candidate.cost for candidate in ensemble)
+        row += costs.SECONDS_PER_ENCODED_CELL * len(self.encoded.encoder.columns)
+        seconds = self.n_predicted * row / self.data.hardware.cores
+        deadline.expect("prediction", min(seconds, allowance("prediction", deadline.limit)))
+        if self.data.folds[1:]:  # After a holdout, a refit gains too little to end training.
+            later = {step: self.plan.schedule.next_evaluation(step)}  # Those picks may move on.
+            picks = [p | {"step": later.get(p["step"], p["step"])} for p in self._picks()]
+            seconds = self._refit_seconds(list_networks(picks, count))
+            deadline.expect("refit", min(seconds, allowance("refit", deadline.limit)))
 
     def finish(self, *, refits: bool, rng: np.random.Generator) -> FitResult:
         """Settle the selection. If it `refits`, do so for as many picks as time allows."""

@@ -3,7 +3,8 @@
 import copy
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -85,12 +86,6 @@ def find_units(rows: Rows, copies: np.ndarray | None) -> np.ndarray | None:
     return np.asarray(firsts[inverse])
 
 
-def split_rows(
-    rows: Rows, units: np.ndarray | None, n_folds: int, at_most: float, rng: np.random.Generator
-) -> list[Split]:
-    return deal(rows, units, n_folds, rng) if n_folds > 1 else [hold_out(rows, units, at_most, rng)]
-
-
 def deal(
     rows: Rows, units: np.ndarray | None, n_folds: int, rng: np.random.Generator
 ) -> list[Split]:
@@ -123,21 +118,40 @@ def hold_out(
     """Hold out whole units that are spread evenly over the sorted target."""
     everything = np.arange(len(rows))
     firsts = everything if units is None else np.flatnonzero(units == everything)
-    n, y = len(firsts), rows.y[firsts]
-    count = max(
-        int(min(max(min(len(rows) / 5, 2500), len(rows) / 10), at_most) * (n / len(rows))), 1
-    )
+    wanted, mean_size = min(max(min(len(rows) / 5, 2500), len(rows) / 10), at_most), 1.0
+    if units is not None:  # A unit that is most of the table must train.
+        sizes = np.bincount(units)[firsts]
+        is_small = sizes <= max(2 * wanted, sizes.min())
+        firsts, mean_size = firsts[is_small], sizes[is_small].mean()
+    n, y, count = len(firsts), rows.y[firsts], max(int(wanted / mean_size), 1)
     order = rng.choice(n, min(n, 20 * count), replace=False)
     order = order[np.argsort(y[order], kind="stable")]
     if y.dtype.kind == "i":  # One unit of each class stays in training.
         spare = order[1:][np.diff(y[order]) == 0]
         is_mixed = units is not None and (rows.y != rows.y[units]).any()
         order = order if is_mixed and not len(spare) else spare
-    if n == 1 or not len(order):
-        return Split(everything, everything)
+    picks = ((np.arange(count) + rng.random()) * len(order) / count).astype(int)
     is_held = np.zeros(len(rows), bool)
-    is_held[firsts[order[((np.arange(count) + rng.random()) * len(order) / count).astype(int)]]] = (
-        True
-    )
+    is_held[firsts[order[picks if len(order) else []]]] = True
     is_held = is_held if units is None else is_held[units]
+    if is_held.all() or not is_held.any():
+        return Split(everything, everything)
     return Split(np.flatnonzero(~is_held), np.flatnonzero(is_held))
+
+
+def choose_held(
+    rows: Rows, extra: Rows | None, splits: Sequence[Split], most: float, rng: np.random.Generator
+) -> tuple[list[np.ndarray], list[tuple[Rows, np.ndarray]]]:
+    """Return the rows of the table that each fold predicts. Then return the folds' own rows and
+    the `extra` ones, which the folds share out, each with their places among the predictions.
+    """
+    everything = np.concatenate([split.held for split in splits])
+    owners = np.repeat(np.arange(len(splits)), [len(split.held) for split in splits])
+    kept, weights = rows.take(everything).sample(most, rng)
+    own = replace(rows.take(everything[kept]), weights=weights)
+    more = np.arange(len(extra) if extra else 0)
+    positions = np.append(everything[kept], len(rows) + more)
+    owners = np.append(owners[kept], more % len(splits))
+    places = owners.argsort(kind="stable").argsort()
+    sets = [(own, places[: len(own)]), (extra, places[len(own) :])]
+    return [positions[owners == at] for at in range(len(splits))], [(r, p) for r, p in sets if r]

@@ -28,8 +28,8 @@ def plan_folds(
     settings: Settings, problem: Problem, hardware: Hardware, limit: float | None, needs_all: bool
 ) -> int:
     """Return the number of folds, or 1 for a holdout, unless the caller `needs_all` rows held."""
-    if isinstance(settings.cv, int):
-        return settings.cv
+    if isinstance(count := getattr(settings.cv, "n_splits", settings.cv), int):
+        return count
     preset, rng = PRESETS[settings.preset], np.random.default_rng(0)
     chosen = len(settings.members or ()) or settings.n_members or preset.n_members
     # A network needs more steps on more rows, but far from in proportion.

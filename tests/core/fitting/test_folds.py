@@ -228,3 +228,12 @@ def test_on_many_rows_the_history_ends_at_the_out_of_fold_score():
     model = TabPackRegressor(**BRIEF).fit(frame, target)
     expected = root_mean_squared_error(target, model.oof_predictions_)
     assert model.history_["score"].iloc[-1] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_group_that_is_most_of_the_table_is_never_the_holdout(seed):
+    rows = Rows.check(X, y.to_numpy(), None, groups=np.minimum(np.arange(400) // 20, 4))
+    train, held = splits.hold_out(
+        rows, splits.find_units(rows, None), 999, np.random.default_rng(seed)
+    )
+    assert 0 < len(held) <= 80 < len(train)
