@@ -55,13 +55,15 @@ def public_objects():
             if inspect.isclass(item) or inspect.isfunction(item):
                 yield item
             for name, method in inspect.getmembers(item if inspect.isclass(item) else None):
-                is_ours = getattr(method, "__module__", "").startswith(("tabpack", "tabarena_"))
+                is_ours = str(getattr(method, "__module__", "")).startswith(
+                    ("tabpack", "tabarena_")
+                )
                 is_inherited = item is tabpack_ag.TabPackModel and name != "predict_proba_oof"
                 if inspect.isroutine(method) and is_ours and name[0] != "_" and not is_inherited:
                     yield method
 
 
-@pytest.mark.parametrize("item", public_objects(), ids=lambda item: item.__qualname__)
+@pytest.mark.parametrize("item", [*public_objects()], ids=lambda item: item.__qualname__)
 def test_a_public_docstring_lists_the_parameters_and_the_result(item):
     doc = NumpyDocString(inspect.getdoc(item) or "")
     assert doc["Summary"]

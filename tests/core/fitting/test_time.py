@@ -178,7 +178,7 @@ def test_ctrl_c_propagates_and_leaves_the_ensemble_so_far(monkeypatch, settings)
     step, once = PackTrainer._step, threading.Semaphore()
 
     def interrupted(trainer, rows):
-        if trainer.step == 100 and once.acquire(blocking=False):
+        if trainer.step == 400 and once.acquire(blocking=False):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         step(trainer, rows)
 
@@ -190,7 +190,7 @@ def test_ctrl_c_propagates_and_leaves_the_ensemble_so_far(monkeypatch, settings)
         model.fit(*make_table(20_000))
     signal.signal(signal.SIGINT, handler)
     # For the paper preset that is inside the first epoch, before any evaluation was due.
-    assert 100 < model.history_["step"].max() < 2000
+    assert 400 < model.history_["step"].max() < 2000
     # With no refit, the folds' networks serve.
     assert len(model.ensemble_.selected) == len(model.members_) * (1 if settings else 5)
     X, y = make_table(seed=1)
