@@ -12,9 +12,9 @@ from common import arena_parser, estimator, tune_tasks
 from joblib import Parallel, delayed
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import train_test_split
-from tabpack_core.schedule import Schedule
 
 from tabpack_core.planning.presets import PRESETS
+from tabpack_core.planning.schedule import Schedule
 
 AUTO, PAPER = PRESETS["auto"], PRESETS["paper"].space(None, 0, True)
 SIZES = {name: PAPER[name] for name in ("width", "d_embedding")}

@@ -15,6 +15,7 @@ from autogluon.tabular import TabularPredictor
 
 from tabpack_ag import TabPackModel
 from tabpack_core import TabPackClassifier
+from tabpack_core.export import onnx_inputs
 from tabpack_core.export.runtime import CompiledEnsemble
 
 SETTINGS = {"n_members": 8, "max_steps": 200}
@@ -48,8 +49,10 @@ def time_ensemble(X: pd.DataFrame, y: pd.Series) -> None:
         compare(
             f"{len(ensemble.selected)} checkpoints",
             count,
-            torch=partial(ensemble.predict, X[:count], n_jobs=1),
-            onnxruntime=partial(compiled.session.run, None, compiled.inputs(X[:count])),
+            numpy=partial(ensemble.predict, X[:count], n_jobs=1),
+            onnxruntime=partial(
+                compiled.session.run, None, onnx_inputs(compiled.session, X[:count])
+            ),
         )
 
 

@@ -87,14 +87,8 @@ class Network:
         # Scaling the first layer's weights is the same as gating its inputs.
         layers = [(first * alpha, own["layer0.bias"] + (first * beta).sum(1, keepdims=True))]
         layers += [(own[f"layer{i}.weight"], own[f"layer{i}.bias"]) for i in range(1, member.depth)]
-        layers.append((own["head.weight"], own["head.bias"]))
-        # relu(z + b) is max(z, -b) + b, and the next layer's bias can take that last b. So a
-        # hidden layer costs one pass over its units instead of two.
-        self._layers, owed = [], np.zeros(first.shape[1], np.float32)
-        for weight, bias in layers:
-            bias = bias[:, 0] + (weight * owed).sum(1)
-            self._layers.append((weight.T.copy(), -bias))
-            owed = bias * (member.activation == "relu")
+        self._layers = [(weight.T.copy(), bias[:, 0]) for weight, bias in layers]
+        self._zeros = np.zeros(member.width, np.float32)
 
     def __call__(self, inputs: Inputs, shared: Arrays) -> np.ndarray:
         """Return [outputs, rows]. `shared` keeps the blocks that other networks can use again."""
@@ -104,12 +98,11 @@ class Network:
                 shared[block.name] = block.apply(self._member, self._layout, self._own, inputs)
             blocks.append(shared[block.name])
         x = np.concatenate(blocks).T
-        for weight, threshold in self._layers[:-1]:
+        for weight, bias in self._layers:
             x = multiply(x, weight)
-            if self._member.activation == "relu":
-                x = np.maximum(x, threshold, out=x)
-            else:
-                x -= threshold
+            x += bias
+            if self._member.activation == "silu":
                 x *= expit(x)
-        weight, threshold = self._layers[-1]
-        return multiply(x, weight).T - threshold[:, None]
+            else:  # NumPy's maximum is several times slower against a scalar.
+                x = np.maximum(x, self._zeros, out=x)
+        return multiply(x, self._own["head.weight"].T).T + self._own["head.bias"]

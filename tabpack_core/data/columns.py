@@ -152,6 +152,8 @@ def read_levels(source: Source, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """Return each row's index (-1 if missing) into the distinct values, in order of appearance."""
     if isinstance(source.values, pd.Categorical):
         # Through the codes: several times faster than factorizing the column, on few rows.
+        if len(rows) == 1 and (code := source.values.codes[rows[0]]) >= 0:
+            return np.zeros(1, int), np.array([source.values.categories[code]], object)
         indices, used = pd.factorize(source.values.codes[rows])
         known = used >= 0
         indices = np.where(known, np.cumsum(known) - 1, -1)[indices]

@@ -132,6 +132,13 @@ class Traced(NDArrayOperatorsMixin):
             result, dtype = ufunc(*examples), np.result_type(*examples)
         operands = [x.astype(dtype) if type(x) is Traced else np.asarray(x, dtype) for x in inputs]
         last = operands[-1]
+        if (
+            ufunc is np.maximum
+            and dtype == np.float32
+            and type(last) is not Traced
+            and not last.any()
+        ):
+            return self.graph.node("Relu", result, self)  # Runtimes fuse it with the matmul before.
         if ufunc in (np.add, np.subtract) and type(last) is not Traced and dtype == np.float64:
             # onnxruntime drops an Add or a Sub of what would be zero in float32, but not a Sum.
             return self.graph.node("Sum", result, operands[0], ufunc(0, last))
