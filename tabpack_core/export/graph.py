@@ -131,12 +131,12 @@ class Traced(NDArrayOperatorsMixin):
         with np.errstate(all="ignore"):
             result, dtype = ufunc(*examples), np.result_type(*examples)
         operands = [x.astype(dtype) if type(x) is Traced else np.asarray(x, dtype) for x in inputs]
-        last = operands[-1]
+        last: Any = operands[-1]
         if (
             ufunc is np.maximum
             and dtype == np.float32
             and type(last) is not Traced
-            and not last.any()
+            and not np.any(last)
         ):
             return self.graph.node("Relu", result, self)  # Runtimes fuse it with the matmul before.
         if ufunc in (np.add, np.subtract) and type(last) is not Traced and dtype == np.float64:
