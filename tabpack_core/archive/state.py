@@ -49,6 +49,10 @@ def describe_columns(columns: Sequence[Column]) -> list[dict[str, Any]]:
     return [*map(pick, columns, forms)]
 
 
+def build_columns(described: list[dict[str, Any]]) -> list[Column]:
+    return [(Category if "levels" in own else Column)(**own) for own in described]
+
+
 def to_state(
     names: list[str] | None, encoder: Encoder, task: Task, selected: Sequence[Selected]
 ) -> tuple[str, Arrays]:
@@ -103,7 +107,7 @@ def _build(header: dict[str, Any], arrays: Arrays) -> Parts:
             raise ValueError(f"{name} is not finite")
         return value
 
-    columns = [(Category if "levels" in own else Column)(**own) for own in header["columns"]]
+    columns = build_columns(header["columns"])
     if sorted(c.position for c in columns) != [*range(len(header["names"] or columns))]:
         raise ValueError("its columns do not match their names")
     members = [Member(**item["member"]) for item in header["selected"]]

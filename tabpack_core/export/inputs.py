@@ -5,7 +5,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from tabpack_core.archive import build_columns
 from tabpack_core.data.columns import Column
 from tabpack_core.data.inputs import align_columns
 from tabpack_core.data.levels import Category
@@ -34,15 +36,25 @@ def onnx_inputs(session: Any, X: Any) -> dict[str, np.ndarray]:
     if "columns" not in metadata:
         raise ValueError("This ONNX file does not describe its columns. Export the model again.")
     names, columns, levels = _read_columns(metadata["columns"], metadata["missing_category"])
-    frame, declared = align_columns(X, names, len(columns)), session.get_inputs()
-    raw = Reader(columns, frame).read(np.arange(len(frame)))
+    return read_inputs(session, align_columns(X, names, len(columns)), columns, levels)
+
+
+def read_inputs(
+    session: Any, frame: pd.DataFrame, columns: list[Column], levels: list[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Take a frame in the training order, and the `level_texts` of its `columns`."""
+    raw, declared = Reader(columns, frame).read(np.arange(len(frame))), session.get_inputs()
     values = iter(raw.numbers), map(np.take, levels, raw.codes)
     return {declared[c.position].name: next(values[isinstance(c, Category)]) for c in columns}
+
+
+def level_texts(columns: list[Column], missing: str) -> list[np.ndarray]:
+    """Return, for each category, the string that the graph takes for each code."""
+    return [np.array([missing, *c.levels], object) for c in columns if isinstance(c, Category)]
 
 
 @lru_cache(maxsize=16)
 def _read_columns(text: str, missing: str) -> tuple[list[str] | None, list[Column], list[Any]]:
     saved = json.loads(text)
-    columns = [(Category if "levels" in own else Column)(**own) for own in saved["columns"]]
-    levels = [np.array([missing, *c.levels], object) for c in columns if isinstance(c, Category)]
-    return saved["names"], columns, levels
+    columns = build_columns(saved["columns"])
+    return saved["names"], columns, level_texts(columns, missing)

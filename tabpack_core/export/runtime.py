@@ -7,9 +7,8 @@ import numpy as np
 import onnxruntime
 
 from tabpack_core.data.inputs import align_columns
-from tabpack_core.data.levels import Category
-from tabpack_core.data.reader import Reader
 from tabpack_core.ensemble import Ensemble
+from tabpack_core.export.inputs import level_texts, read_inputs
 from tabpack_core.export.model import build_model, missing_category
 
 # The session has one thread and takes its rows whole. More go to the ensemble, which spreads
@@ -34,20 +33,14 @@ class CompiledEnsemble:
     @cached_property
     def _levels(self) -> list[np.ndarray]:
         columns = self.ensemble.encoder.columns
-        missing = missing_category(columns)
-        return [np.array([missing, *c.levels], object) for c in columns if isinstance(c, Category)]
+        return level_texts(columns, missing_category(columns))
 
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         columns = self.ensemble.encoder.columns
         frame = align_columns(X, self.ensemble.names, len(columns))
         if len(frame) > _MAX_ROWS:
             return self.ensemble.predict(frame, n_jobs=n_jobs)
-        raw, declared = (
-            Reader(columns, frame).read(np.arange(len(frame))),
-            self.session.get_inputs(),
-        )
-        values = iter(raw.numbers), map(np.take, self._levels, raw.codes)
-        inputs = {declared[c.position].name: next(values[isinstance(c, Category)]) for c in columns}
+        inputs = read_inputs(self.session, frame, columns, self._levels)
         return np.asarray(self.session.run(None, inputs)[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
