@@ -49,7 +49,7 @@ def test_the_history_ends_below_the_cross_fitted_score(tmp_path):
     score = -predictor.leaderboard().set_index("model")["score_val"]["TabPack_BAG_L1"]
     child = predictor._trainer.load_model("TabPack_BAG_L1").load_child("S1F1")
     assert score == pytest.approx(child.report.score, rel=1e-4)
-    assert score > 1.0001 * inspection.history(predictor)["score"].iloc[-1]
+    assert 1.0001 < score / inspection.history(predictor)["score"].iloc[-1] < 1.1
 
 
 @pytest.mark.parametrize("model", ["TabPack_BAG_L1", "TabPack_BAG_L2"])

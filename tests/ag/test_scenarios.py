@@ -52,7 +52,7 @@ def test_eight_folds_survive_a_tight_limit_and_stalls(fit, monkeypatch, settings
         num_cpus=1,
         time_limit=limit,
     )
-    assert 0.6 * limit < now[0] <= limit + stall
+    assert 0.625 * limit < now[0] <= limit + stall
     assert relative_rmse(predictor.predict(X_new), y_new) < 0.7
 
 
