@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from autogluon.common.features.types import R_BOOL, R_CATEGORY, R_FLOAT, R_INT
+from autogluon.common.features.types import R_BOOL, R_CATEGORY, R_FLOAT, R_INT, S_STACK
 from autogluon.common.utils.resource_utils import ResourceManager
 from autogluon.core.constants import BINARY, MULTICLASS, QUANTILE, REGRESSION
 from autogluon.core.metrics import Scorer, get_metric
@@ -101,11 +101,12 @@ class TabPackModel(AbstractTorchModel):
         hardware = find_hardware(device, num_cpus, self._memory_allowance())
         task = make_task(self.problem_type, self.num_classes, self.quantile_levels)
         dtype = np.float64 if task.classes is None else np.int64
-        frame, names = as_frame(self.preprocess(X, y=y))
+        frame, names = as_frame(self._without_own_predictions(self.preprocess(X, y=y)))
         rows = Rows.check(frame, np.asarray(y, dtype), sample_weight)
         validation = None
         if X_val is not None and (sample_weight_val is None or np.any(sample_weight_val)):
-            X_held, y_held = self.preprocess(X_val), np.asarray(y_val, dtype)
+            X_held = self._without_own_predictions(self.preprocess(X_val))
+            y_held = np.asarray(y_val, dtype)
             validation = Rows.check(X_held, y_held, sample_weight_val, "_val")
         sets = {"train": (X, y), "val": (X_val, y_val)}
         curves = LearningCurves(self, sets | {"test": (kwargs.get("X_test"), kwargs.get("y_test"))})
@@ -133,6 +134,16 @@ class TabPackModel(AbstractTorchModel):
         self._cross_fitted = result.cross_fitted and (X_val, result.cross_fitted)
         curves.add(result.ensemble)
         curves.save()
+
+    def _without_own_predictions(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Drop a lower TabPack's predictions, if the columns that they came from are here too.
+
+        A network can learn those predictions from the columns. What it cannot learn is the trace
+        of the other folds' targets, which would tell it the target of a held row.
+        """
+        stacked = self.feature_metadata.get_features(required_special_types=[S_STACK])
+        own = [name for name in stacked if TabPackModel.ag_name in name and name in X]
+        return X.drop(columns=own) if own and not X.columns.isin(stacked).all() else X
 
     @property
     def _is_fold(self) -> bool:

@@ -67,6 +67,23 @@ def test_bags_stack_and_join_the_weighted_ensemble(fit, problem, settings):
     assert all(sum(m["weight"] for m in fold["members"]) == pytest.approx(1) for fold in folds)
 
 
+@pytest.mark.parametrize("has_columns", [True, False])
+def test_a_stacker_reads_other_models_but_no_tabpack_beside_the_columns(fit, has_columns):
+    predictor = fit(
+        hyperparameters={"TABPACK": TINY, "KNN": {}},
+        ag_args_ensemble={"use_orig_features": has_columns},
+        num_bag_folds=2,
+        num_stack_levels=1,
+        dynamic_stacking=False,
+    )
+    bag = load(predictor, "TabPack_BAG_L2")
+    names = bag.load_child(bag.models[0]).model.names
+    assert "KNeighbors_BAG_L1" in names
+    assert ("a" in names) == has_columns
+    assert ("TabPack_BAG_L1" in names) != has_columns
+    assert np.isfinite(predictor.predict(X_new, model="TabPack_BAG_L2")).all()
+
+
 def test_a_moved_predictor_gives_the_same_predictions_in_a_fresh_process(fit):
     predictor = fit()
     X_new.assign(expected=predictor.predict(X_new)).to_pickle("rows.pkl")
