@@ -32,12 +32,16 @@ def _run(options: dict[str, Any]) -> int:
     if hint := missing_extra():
         raise InputError(hint)
     from tabarena_configs.api import run
+    from tabarena_configs.submission import OPTIONS, write_submission
 
-    report = run(**options)
+    is_submission = options.pop("command") == "submit"
+    report = run(**options, **(OPTIONS if is_submission else {}))
     if len(report.leaderboard):
         board = report.leaderboard.round({"elo": 0, "elo+": 0, "elo-": 0}).round(2)
         print(board.to_string(index=False, na_rep="-", float_format="{:g}".format))
     if report.failures.empty:
+        if is_submission:
+            print(f"Hand in {write_submission(Path(options['out']))}.")
         return 0
     listing = Path(options["out"], "failures.csv")
     print(f"{len(report.failures)} jobs failed (tracebacks in {listing}):", file=sys.stderr)
@@ -59,11 +63,15 @@ def _json_object(text: str) -> dict[str, Any]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="tabpack-arena")
     summary = "Benchmark TabPack's Default, Tuned and Tuned + Ensembled under TabArena's protocol."
+    submission = "Run what a submitter to TabArena must run, and pack what to hand in."
     # Options that are left out take their defaults from `run`.
-    command = parser.add_subparsers(required=True, metavar="run").add_parser(
-        "run", help=summary, description=summary, argument_default=argparse.SUPPRESS
+    commands = parser.add_subparsers(required=True, dest="command")
+    command, submit = (
+        commands.add_parser(name, help=text, description=text, argument_default=argparse.SUPPRESS)
+        for name, text in {"run": summary, "submit": submission}.items()
     )
-    command.add_argument("--out", required=True, help="directory for results; a rerun resumes")
+    for own in (command, submit):
+        own.add_argument("--out", required=True, help="directory for results; a rerun resumes")
 
     group = command.add_argument_group("tasks")
     source = group.add_mutually_exclusive_group(required=True)
@@ -82,10 +90,14 @@ def _parser() -> argparse.ArgumentParser:
     add("--baseline-configs", type=int, metavar="N", help="their random configs (default: 0)")
     add("--published", metavar="FILE", help="CSV of per-task errors to rank the run among")
 
-    add = command.add_argument_group("resources of one job, an 8-fold bag").add_argument
+    groups = [
+        own.add_argument_group("resources of one job, an 8-fold bag") for own in (command, submit)
+    ]
+    add = groups[0].add_argument
     add("--time-limit", type=float, metavar="SECONDS", help="default: 3600")
-    add("--cpus", type=int, metavar="N", help="default: this machine's, up to 8")
     add("--gpus", type=int, metavar="N", help="default: 1 if this machine has one, else 0")
-    add("--memory", type=float, metavar="GB", help="default: the machine's; on Ray, a share of it")
-    add("--ray", metavar="ADDRESS", help="run jobs on this Ray cluster; 'local' starts one")
+    for add in (group.add_argument for group in groups):
+        add("--cpus", type=int, metavar="N", help="default: this machine's, up to 8")
+        add("--memory", type=float, metavar="GB", help="default: the machine's; on Ray, a share")
+        add("--ray", metavar="ADDRESS", help="run jobs on this Ray cluster; 'local' starts one")
     return parser

@@ -61,7 +61,7 @@ tabpack_info = ModelInfo(
         ag_key=TabPackModel.ag_key,
         config_default="TabPack_c1_default_BAG_L1",
         is_bag=True,
-        compute="gpu",
+        compute="cpu",
         reference_url="https://arxiv.org/abs/2607.05380",
     ),
 )
