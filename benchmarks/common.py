@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from autogluon.tabular import TabularPredictor
 from sklearn.model_selection import train_test_split
 
 METRICS = {"binary": "roc_auc", "multiclass": "log_loss", "regression": "rmse"}
@@ -81,6 +80,8 @@ def simple_table(n_rows, n_columns, seed=0):
 @contextmanager
 def fitted(train, problem, hyperparameters, *, predictor=None, **arguments):
     """Give a predictor with TabArena's metric for `problem`, and the seconds of its fit."""
+    from autogluon.tabular import TabularPredictor  # gpu.py runs without it.
+
     options = {"problem_type": problem, "eval_metric": METRICS.get(problem)} | (predictor or {})
     with TemporaryDirectory() as path:
         start = time.perf_counter()

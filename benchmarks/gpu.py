@@ -1,5 +1,6 @@
 """Check and time the CUDA path in one run: the GPU tests, then each figure beside its target.
 
+It needs torch and the core's other libraries, and skips what needs AutoGluon if that is absent.
 --baseline is a JSON file of another implementation's paper runs on the same card, as
 {"california": {"seconds": 42, "error": 0.417, "mib": 3000}, ...}, with RMSE or 1 - accuracy.
 """
@@ -9,6 +10,7 @@ import math
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
@@ -16,11 +18,15 @@ import torch
 from common import fitted, load, parser, simple_table
 from paper_splits import run
 
-from tabpack_ag import TabPackModel
 from tabpack_core import TabPackRegressor
+from tabpack_core.base.settings import Settings
+from tabpack_core.base.targets import Task
+from tabpack_core.fitting.hardware import choose_hardware
+from tabpack_core.planning.forecast import forecast_footprint
 
 # The authors ran Otto with no numeric transform.
 TABLES = {"california": {}, "adult": {}, "otto": {"numeric_transform": "none"}}
+HAS_AUTOGLUON = find_spec("autogluon") is not None
 CAP = 12 * 2**30
 
 
@@ -68,7 +74,8 @@ def shapes(data, baseline):
     torch.cuda.set_per_process_memory_fraction(min(CAP / torch.cuda.mem_get_info()[1], 1))
     for shape in [(1_000_000, 200), (200, 12_600)]:
         X, y = simple_table(*shape)
-        estimate = TabPackModel._estimate_gpu_memory_usage_static(X=X, time_limit=20) / 2**20
+        hardware = choose_hardware("cuda", None, Settings(), X.size)
+        estimate = forecast_footprint(X, 0, Task(), Settings(), hardware, 20, False).device / 2**20
         model, start = TabPackRegressor(time_limit=20, device="cuda"), time.perf_counter()
         _, mib = peak_mib(lambda model=model, X=X, y=y: model.fit(X, y))
         seconds = time.perf_counter() - start
@@ -78,11 +85,11 @@ def shapes(data, baseline):
 
 def tests(data, baseline):
     root = Path(__file__).parents[1]
-    files = ["tests/core/nn/test_gpu.py", "tests/ag/test_gpu.py"]
+    files = ["tests/core/nn/test_gpu.py", "tests/ag/test_gpu.py"][: 1 + HAS_AUTOGLUON]
     subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=root, check=True)
 
 
-PARTS = {part.__name__: part for part in (tests, paper, default, bag, shapes)}
+PARTS = {part.__name__: part for part in (tests, paper, default, shapes, *[bag] * HAS_AUTOGLUON)}
 
 if __name__ == "__main__":
     options = parser(__doc__)
@@ -92,5 +99,8 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         options.error("torch sees no CUDA device.")
     print(torch.cuda.get_device_name(), "with torch", torch.__version__, flush=True)
+    print(
+        f"It stands for {choose_hardware('cuda', None, Settings(), 0).rate:.0f} cores.", flush=True
+    )
     for part in given.parts:
         PARTS[part](given.data, json.loads(given.baseline.read_text()) if given.baseline else {})

@@ -1,91 +1,85 @@
-"""Derive tabpack_core/planning/first_members.json from the `tune` tasks.
+"""From what candidates.py has stored: what each kind of member gains, and the first members.
 
-Candidates train on every task. They are then picked one at a time, each to complement those before
-it: a task counts by its best picks, at a short and at a longer budget.
+The first members are picked one at a time, each to lower the blend's out-of-fold loss the most.
+No test row has a say in them.
 """
 
 import json
+import pickle
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from common import arena_parser, estimator, tune_tasks
-from joblib import Parallel, delayed
-from sklearn.model_selection import train_test_split
+import pandas as pd
+from accuracy import losses
+from candidates import FOLDER, candidates
 
-from tabpack_core.base.members import check_space
-from tabpack_core.base.table import Layout
 from tabpack_core.planning import presets
-from tabpack_core.planning.sampling import draw_members
+from tabpack_core.selection.criteria import MeanLoss
+from tabpack_core.selection.rules import blend, mix
 
-HORIZONS = (200, 600)
-N_FIRST = 8
-ORDERED = ["depth", "dropout", "numeric_transform", "sigma", "gates"]
-ORDERED += ["muon_lr", "adamw_lr", "weight_decay"]
-# A corner of the default's ranges that learns quickly, and so gets extra candidates.
-QUICK = {"depth": (2, 3), "dropout": (0, 0.1), "sigma": (0.05, 0.5), "muon_lr": (0.012, 0.04)}
-QUICK |= {"adamw_lr": (6e-3, 0.025), "weight_decay": (0.01, 0.1)}
+N_FIRST, N_EARLY, N_MIXED = 8, 4, 10
+# One table must not choose for all.
+MOST_CHANGE = 0.06
+STORED = {path.stem: pickle.loads(path.read_bytes()) for path in sorted(FOLDER.glob("*.pkl"))}
 
 
-def candidates(is_regression):
-    problem, rng = presets.Problem(Layout(8), 10_000, 1000, is_regression), np.random.default_rng(0)
-    space = check_space(presets.PRESETS["auto"].space(problem, 10, True))
-    drawn = draw_members(space | check_space(QUICK), 16, rng) + draw_members(space, 48, rng)
-    return [{name: rounded(getattr(member, name)) for name in ORDERED} for member in drawn]
+@cache
+def choose(table, members, stages=("best", "last")):
+    """Return the blend's out-of-fold loss, and its test predictions."""
+    target, _, stored = STORED[table]
+    own = [stored[at][stage] for at in members for stage in stages if stage in stored.get(at, ())]
+    if not own:
+        return np.inf, None
+    reduced, test = map(np.stack, zip(*own, strict=True))
+    weights, error = blend(reduced, (criterion := MeanLoss(target)), 12, lambda: True)
+    return criterion.score(error), mix(weights, test)
 
 
-def rounded(value):
-    return float(f"{value:.2g}") if isinstance(value, float) else value
+def error_on_test(table, members):
+    (target, y, _), predictions = STORED[table], choose(table, tuple(members))[1]
+    if target.task.classes is None:
+        return losses("regression", y, predictions[0])["error"]
+    problem = "binary" if len(target.task.classes) == 2 else "multiclass"
+    return losses(problem, y, target.task.decode(predictions))["error"]
 
 
-def regrets(task):
-    """Return [horizons, candidates] errors, scaled so that the best is 0 and the median 1."""
-    members, errors = candidates(task.is_regression), []
-    for seed in range(3 if len(task.X) < 2000 else 1):
-        held = min(len(task.X) // 3, 4000)
-        X, X_val, y, y_val = train_test_split(task.X, task.y, test_size=held, random_state=seed)
-        model = estimator(task)(
-            members=members,
-            space={"width": 128, "smoothing": 0, "d_embedding": min(8, 500 // X.shape[1])},
-            max_steps=max(HORIZONS),
-            ensemble_patience=10**6,
-            n_jobs=1,
-            random_state=seed,
-        )
-        history = model.fit(X, y, X_val=X_val, y_val=y_val).report_.member_history
-        best = [history[history["step"] <= h].groupby("member")["score"].min() for h in HORIZONS]
-        errors.append(np.log(best))
-    errors = np.mean(errors, axis=0)
-    errors -= errors.min(1, keepdims=True)
-    return (errors / np.median(errors, 1, keepdims=True)).clip(max=3)
+def order(tables, count):
+    def regret(members, stages):
+        ratios = [choose(t, members, stages)[0] / choose(t, (*range(count),))[0] for t in tables]
+        return np.log1p(np.log(ratios).clip(0) / MOST_CHANGE).mean()
 
-
-def cost(cases, picks):
-    """An ensemble leans on its best member, and somewhat on the next two."""
-    ranked = np.sort(np.concatenate(cases)[:, picks], axis=1)
-    return (ranked[:, 0].mean() + ranked[:, :3].mean()) / 2
-
-
-def order(cases):
-    picks = []
-    for _ in range(N_FIRST):
-        others = [index for index in range(cases[0].shape[1]) if index not in picks]
-        picks.append(min(others, key=lambda index: cost(cases, [*picks, index])))
+    picks = ()
+    while len(picks) < N_FIRST:
+        # The very first are all that a short fit has.
+        cases = [("best", "last"), ("early",)][: 1 + (len(picks) < N_EARLY)]
+        others = [at for at in range(count) if at not in picks]
+        picks += (min(others, key=lambda at: sum(regret((*picks, at), c) for c in cases)),)
     return picks
 
 
+def ablate(rng):
+    """Return the rise in test error, in percent, when a mix of as many members lacks a kind."""
+    has = pd.DataFrame(candidates(False))[["sharpness", "contrasts"]] > 0
+    pools = {"all": has.index, "both": has.index[~has.any(axis=1)]}
+    pools |= {name: has.index[~has[name]] for name in has}
+    errors = {}
+    for name, pool in pools.items():
+        mixes = [sorted(rng.permutation(pool)[:N_MIXED].tolist()) for _ in range(6)]
+        errors[name] = {t: np.log([error_on_test(t, own) for own in mixes]).mean() for t in STORED}
+    errors = pd.DataFrame(errors)
+    return 100 * np.expm1(errors.sub(errors.pop("all"), axis=0))
+
+
 if __name__ == "__main__":
-    tasks = tune_tasks(arena_parser(__doc__).parse_args().arena)
-    found = Parallel(n_jobs=-1)(map(delayed(regrets), tasks))
-    first, rng = {}, np.random.default_rng(0)
+    rises = ablate(np.random.default_rng(0))
+    print(rises[rises.abs().max(axis=1) > 2].round(1).to_string())
+    summary = {"geometric mean": 100 * np.expm1(np.log1p(rises / 100).mean())}
+    print(pd.DataFrame(summary | {"median": rises.median(), "worse": (rises > 0).sum()}).round(2))
+    first = {}
     for kind, is_regression in [("classification", False), ("regression", True)]:
-        cases = [c for c, t in zip(found, tasks, strict=True) if t.is_regression == is_regression]
-        first[kind] = [candidates(is_regression)[index] for index in order(cases)]
-        unseen = [order(cases[:index] + cases[index + 1 :]) for index in range(len(cases))]
-        for count in (2, 4, N_FIRST):
-            ours = np.mean([cost([c], p[:count]) for c, p in zip(cases, unseen, strict=True)])
-            drawn = np.mean([cost(cases, rng.choice(64, count, False)) for _ in range(500)])
-            print(
-                f"{kind}, {count} members: regret {ours:.2f} on a task left out; {drawn:.2f} drawn"
-            )
+        tables = [t for t, own in STORED.items() if (own[0].task.classes is None) == is_regression]
+        members = candidates(is_regression)
+        first[kind] = [members[at] for at in order(tables, len(members))]
     path = Path(presets.__file__).with_name("first_members.json")
     path.write_text(json.dumps(first, indent=1) + "\n")

@@ -3,9 +3,11 @@
 from typing import Any
 
 import pandas as pd
+from autogluon.common.features.feature_metadata import FeatureMetadata
 from autogluon.core.utils.exceptions import NotEnoughMemoryError
 
 from tabpack_ag.convert import make_task, read_settings
+from tabpack_ag.features import Features
 from tabpack_core.planning.costs import Footprint
 from tabpack_core.planning.forecast import forecast_footprint
 
@@ -22,6 +24,7 @@ def estimate_footprint(
     num_cpus: int | str | None = None,
     memory: int | None = None,
     is_fold: bool = True,
+    feature_metadata: FeatureMetadata | None = None,
     **_: Any,
 ) -> Footprint:
     from tabpack_core.nn.devices import find_hardware
@@ -30,6 +33,7 @@ def estimate_footprint(
     hardware = find_hardware(device, num_cpus if isinstance(num_cpus, int) else None, memory)
     if (usable := X.select_dtypes(["number", "bool", "category"])).empty:
         return Footprint(0, 0)
+    usable = Features.find(usable, feature_metadata, "TabPack")(usable)
     n_validation = 0 if X_val is None else len(X_val)
     try:
         return forecast_footprint(

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from autogluon.common.features.types import R_BOOL, R_CATEGORY, R_FLOAT, R_INT, S_STACK
+from autogluon.common.features.types import R_BOOL, R_CATEGORY, R_FLOAT, R_INT
 from autogluon.common.utils.resource_utils import ResourceManager
 from autogluon.core.constants import BINARY, MULTICLASS, QUANTILE, REGRESSION
 from autogluon.core.metrics import Scorer, get_metric
@@ -17,6 +17,7 @@ from autogluon.tabular.models.abstract.abstract_torch_model import AbstractTorch
 from tabpack_ag.compiler import OnnxCompiler
 from tabpack_ag.convert import RECIPE, make_task, read_settings, score_output, unify
 from tabpack_ag.curves import CURVE_PARAMETERS, LearningCurves
+from tabpack_ag.features import Features
 from tabpack_ag.memory import estimate_footprint
 from tabpack_ag.search_space import search_space
 from tabpack_core.base.deadline import Deadline
@@ -70,6 +71,7 @@ class TabPackModel(AbstractTorchModel):
     }
 
     report: Report | None = None
+    _own_features = Features()
     _out_of_fold: np.ndarray | None = None
     _cross_fitted: tuple[pd.DataFrame, Predictions] | None = None
 
@@ -93,20 +95,21 @@ class TabPackModel(AbstractTorchModel):
             time_limit -= min(max(_STALL_SECONDS - time_limit / 4, 0), time_limit / 4)
         deadline = Deadline(time_limit)
         from tabpack_core.fitting.fit import Learner
-        from tabpack_core.nn.devices import find_hardware
+        from tabpack_core.fitting.hardware import choose_hardware
+        from tabpack_core.planning.objective import choose_loss
 
         hyperparameters = self._get_model_params()
         settings = read_settings(hyperparameters)
-        device = self._resolve_fit_device(num_gpus)
-        hardware = find_hardware(device, num_cpus, self._memory_allowance())
+        hardware = choose_hardware(
+            self._choose_device(num_gpus), num_cpus, settings, X.size, self._memory_allowance()
+        )
         task = make_task(self.problem_type, self.num_classes, self.quantile_levels)
         dtype = np.float64 if task.classes is None else np.int64
-        frame, names = as_frame(self._without_own_predictions(self.preprocess(X, y=y)))
+        frame, names = as_frame(self.preprocess(X, y=y, is_train=True))
         rows = Rows.check(frame, np.asarray(y, dtype), sample_weight)
         validation = None
         if X_val is not None and (sample_weight_val is None or np.any(sample_weight_val)):
-            X_held = self._without_own_predictions(self.preprocess(X_val))
-            y_held = np.asarray(y_val, dtype)
+            X_held, y_held = self.preprocess(X_val), np.asarray(y_val, dtype)
             validation = Rows.check(X_held, y_held, sample_weight_val, "_val")
         sets = {"train": (X, y), "val": (X_val, y_val)}
         curves = LearningCurves(self, sets | {"test": (kwargs.get("X_test"), kwargs.get("y_test"))})
@@ -116,6 +119,7 @@ class TabPackModel(AbstractTorchModel):
             curves.add(result.ensemble)
 
         metric = self._selection_metric(hyperparameters.get("metric"), task)
+        task = choose_loss(task, settings, metric, [own.y for own in (rows, validation) if own])
         is_scored = self._is_fold if X_val is None else validation is not None
         learner = Learner(settings, task, names, hardware, deadline, metric, on_round, is_scored)
         try:
@@ -135,15 +139,19 @@ class TabPackModel(AbstractTorchModel):
         curves.add(result.ensemble)
         curves.save()
 
-    def _without_own_predictions(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Drop a lower TabPack's predictions, if the columns that they came from are here too.
+    def _choose_device(self, num_gpus: float) -> str:
+        """AutoGluon lets a user ask for Apple's GPU, but resolves only CUDA."""
+        import torch
 
-        A network can learn those predictions from the columns. What it cannot learn is the trace
-        of the other folds' targets, which would tell it the target of a held row.
-        """
-        stacked = self.feature_metadata.get_features(required_special_types=[S_STACK])
-        own = [name for name in stacked if TabPackModel.ag_name in name and name in X]
-        return X.drop(columns=own) if own and not X.columns.isin(stacked).all() else X
+        if num_gpus and not torch.cuda.is_available() and torch.backends.mps.is_available():
+            return "mps"
+        return str(self._resolve_fit_device(num_gpus, "auto"))
+
+    def _preprocess(self, X: pd.DataFrame, is_train: bool = False, **kwargs: Any) -> pd.DataFrame:
+        X = super()._preprocess(X, **kwargs)
+        if is_train:
+            self._own_features = Features.find(X, self.feature_metadata, TabPackModel.ag_name)
+        return self._own_features(X)
 
     @property
     def _is_fold(self) -> bool:
@@ -190,11 +198,8 @@ class TabPackModel(AbstractTorchModel):
         return vars(self) | {"_cross_fitted": None, "_out_of_fold": None}
 
     def _estimate_memory_usage(self, X: pd.DataFrame, **kwargs: Any) -> int:
-        return int(
-            super()._estimate_memory_usage(
-                X, memory=self._memory_allowance(), is_fold=self._is_fold, **kwargs
-            )
-        )
+        kwargs |= {"memory": self._memory_allowance(), "feature_metadata": self.feature_metadata}
+        return int(super()._estimate_memory_usage(X, is_fold=self._is_fold, **kwargs))
 
     @classmethod
     def _estimate_memory_usage_static(cls, **kwargs: Any) -> int:
@@ -202,7 +207,9 @@ class TabPackModel(AbstractTorchModel):
 
     @classmethod
     def _estimate_gpu_memory_usage_static(cls, **kwargs: Any) -> int:
-        return estimate_footprint("auto", **kwargs).device
+        import torch
+
+        return estimate_footprint("cuda" if torch.cuda.is_available() else "cpu", **kwargs).device
 
     def _memory_allowance(self) -> int | None:
         """Return the bytes that AutoGluon lets this model use. The plan shrinks to fit them."""

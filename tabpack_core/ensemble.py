@@ -1,16 +1,18 @@
 """The fitted result: the selected members' weights, and how to predict with them in NumPy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from tabpack_core import archive
-from tabpack_core.base.network import Network, Selected
+from tabpack_core.base.members import Number
+from tabpack_core.base.network import Blend, Selected
 from tabpack_core.base.resources import count_cores
 from tabpack_core.base.table import Arrays
 from tabpack_core.base.targets import Task
@@ -18,9 +20,10 @@ from tabpack_core.base.threads import serial_blas, worker_pool
 from tabpack_core.data.encoder import Encoder
 from tabpack_core.data.inputs import align_columns
 from tabpack_core.data.reader import Raw, Reader
+from tabpack_core.explaining.explainer import Explainer
 
-# Rows are read in large chunks, and predicted in pieces whose activations stay near the core.
-_CHUNK_ROWS, _CHUNK_CELLS, _PIECE_VALUES = 8192, 2**22, 2**17
+# Rows are read in large chunks, and predicted in smaller pieces.
+_CHUNK_ROWS, _CHUNK_CELLS = 8192, 2**22
 _ROWS_PER_THREAD = 256
 
 
@@ -62,16 +65,72 @@ class Ensemble:
         ndarray
             Of shape [rows, classes], [rows, quantiles] or [rows].
         """
+        return self._map(self.predict_raw, X, n_jobs)
+
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, *, n_jobs: int | None = None
+    ) -> np.ndarray:
+        """Predict a central interval for the target of each row.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+        coverage : float, default=0.9
+            The share of rows, like those that validated, whose target is inside.
+        n_jobs : int, optional
+            The cores to use. The default is all of them.
+
+        Returns
+        -------
+        ndarray
+            Of shape [rows, 2]: the lower and the upper end.
+        """
+        share = Number(1e-6, 1 - 1e-6).check("coverage", coverage)
+        if not self.task.has_intervals:
+            raise ValueError(
+                'Intervals need a regression that was fitted with preset="auto", without '
+                "quantiles, and by release 0.2.0 or later."
+            )
+        return self._map(
+            lambda raw: self.task.decode_interval(self._outputs(raw), share), X, n_jobs
+        )
+
+    def explain(self, X: Any, output: int = 0, *, n_jobs: int | None = None) -> pd.DataFrame:
+        """Split each row's prediction into a contribution of each column, and a baseline.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+        output : int, default=0
+            The column of `predict` to explain, where it has several.
+        n_jobs : int, optional
+            The cores to use. The default is all of them.
+
+        Returns
+        -------
+        DataFrame
+            The training columns and then "baseline", with the index of `X`.
+        """
+        last = len(self.task.classes or self.task.quantiles or [0]) - 1
+        values = self._map(
+            self._explainer.of(int(Number(0, last, step=1).check("output", output))), X, n_jobs
+        )
+        names, baseline = self.names or range(len(self.encoder.columns)), "baseline"
+        while baseline in names:
+            baseline += "_"
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(values, index, [*names, baseline], copy=False)
+
+    def _map(self, function: Callable[[Raw], np.ndarray], X: Any, n_jobs: int | None) -> np.ndarray:
         columns = self.encoder.columns
         frame = align_columns(X, self.names, len(columns))
-        reader, n, piece = Reader(columns, frame), len(frame), self._piece_rows
+        reader, n, piece = Reader(columns, frame), len(frame), self.blend.piece_rows
 
         def predict_rows(start: int, stop: int) -> np.ndarray:
-            numbers, codes = reader.read(np.arange(start, stop))
-            pieces = [slice(at, at + piece) for at in range(0, stop - start or 1, piece)]
-            return np.concatenate(
-                [self.predict_raw(Raw(numbers[:, p], codes[:, p])) for p in pieces]
-            )
+            raw, starts = reader.read(np.arange(start, stop)), range(0, stop - start or 1, piece)
+            return np.concatenate([function(raw.rows(slice(at, at + piece))) for at in starts])
 
         if n <= _ROWS_PER_THREAD:
             with serial_blas:
@@ -95,23 +154,28 @@ class Ensemble:
         ndarray
             As `predict`.
         """
-        transforms = sorted({item.member.numeric_transform for item in self.selected})
-        inputs, link = self.encoder.encode(raw, transforms), self.task.loss.predict
-        shared: Arrays = {}
-        first, *others = (link(net(inputs, shared)) * weight for net, weight in self._networks)
-        return self.task.decode(sum(others, first))
+        return self.task.decode(self._outputs(raw))
+
+    def _outputs(self, raw: Raw) -> np.ndarray:
+        return self.blend(self.encoder.encode(raw, self.blend.transforms))
 
     @cached_property
-    def _networks(self) -> list[tuple[Network, np.float32]]:
-        layout = self.encoder.layout(self.task.loss.n_outputs)
-        return [
-            (Network(s.member, s.parameters, layout), np.float32(s.weight)) for s in self.selected
-        ]
+    def blend(self) -> Blend:
+        """The networks, ready to predict from encoded rows."""
+        return Blend(self.selected, self.encoder.layout(self.task.loss.n_outputs), self.task.loss)
 
     @cached_property
-    def _piece_rows(self) -> int:
-        sizes = [max(value.shape) for item in self.selected for value in item.parameters.values()]
-        return max(_PIECE_VALUES // min(max(sizes), 1024), 1)
+    def _explainer(self) -> Explainer:
+        if self.encoder.background is None:
+            raise ValueError(
+                "This model was fitted by an earlier release. Fit it again to explain it."
+            )
+        return Explainer(self.encoder, self.task, self.selected)
+
+    @property
+    def importances(self) -> np.ndarray:
+        """Each column's share of the mean absolute contribution, in the training order."""
+        return self._explainer.importances.copy()
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one NumPy archive, with a JSON header and no pickle.

@@ -1,5 +1,6 @@
 """TabPack as scikit-learn estimators."""
 
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -95,18 +96,21 @@ class _TabPack(BaseEstimator, ABC):
         """
         # Only training needs torch.
         from tabpack_core.fitting.fit import Learner
+        from tabpack_core.fitting.hardware import choose_hardware
         from tabpack_core.fitting.progress import show_progress
         from tabpack_core.fitting.result import FitResult
-        from tabpack_core.nn.devices import find_hardware
+        from tabpack_core.planning.objective import choose_loss
 
         deadline = Deadline(check_time_limit(self.time_limit))
-        hyperparameters = {item.name: getattr(self, item.name) for item in fields(Settings)}
+        hyperparameters = {
+            item.name: getattr(self, item.name, item.default) for item in fields(Settings)
+        }
         if isinstance(self.random_state, np.random.RandomState):
             hyperparameters["random_state"] = self.random_state.randint(2**31)
         if isinstance(self.random_state, np.random.Generator):
             hyperparameters["random_state"] = self.random_state.integers(2**31)
         settings = Settings.parse(hyperparameters)
-        hardware = find_hardware(self.device, check_n_jobs(self.n_jobs))
+        n_jobs = check_n_jobs(self.n_jobs)
         if not isinstance(self.verbose, Integral):
             raise ValueError(f"verbose must be 0, 1 or 2, got {self.verbose!r}.")
         if y is None:
@@ -124,6 +128,9 @@ class _TabPack(BaseEstimator, ABC):
             aligned = align_columns(X_val, names, frame.shape[1])
             validation = Rows.check(aligned, targets[1], sample_weight_val, "_val")
         metric = make_metric(self.metric, task)
+        task = choose_loss(task, settings, metric, [own.y for own in (rows, validation) if own])
+
+        hardware = choose_hardware(self.device, n_jobs, settings, frame.size)
 
         def keep(result: FitResult) -> None:
             self.ensemble_, self.report_ = result.ensemble, result.report
@@ -149,6 +156,11 @@ class _TabPack(BaseEstimator, ABC):
     def _predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.ensemble_.predict(X, n_jobs=check_n_jobs(self.n_jobs))
+
+    def _explain(self, X: Any, name: str, value: Any, options: list[Any]) -> pd.DataFrame:
+        if value not in options:
+            raise ValueError(f"{name} must be one of {reprlib.repr(options)}, got {value!r}.")
+        return self.ensemble_.explain(X, options.index(value), n_jobs=check_n_jobs(self.n_jobs))
 
     def to_onnx(self, path: str | PathLike[str]) -> None:
         """Write one ONNX file that predicts from raw columns. Needs the `onnx` extra.
@@ -188,6 +200,29 @@ class _TabPack(BaseEstimator, ABC):
 
         check_is_fitted(self)
         return plot_ranges([self.report_])
+
+    def plot_importances(self) -> "Figure":
+        """Draw the largest `feature_importances_`. Needs the `plot` extra.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The plot.
+        """
+        from tabpack_core.plots import plot_importances
+
+        importances = self.feature_importances_
+        return plot_importances(
+            self.ensemble_.names or [*map(str, range(len(importances)))], importances
+        )
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each training column's share of the mean absolute contribution in `explain`."""
+        check_is_fitted(self)
+        if self.ensemble_.encoder.background is None:
+            raise AttributeError("A model of an earlier release has no feature_importances_.")
+        return self.ensemble_.importances
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -246,6 +281,8 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
     ----------
     classes_ : ndarray
         The sorted labels.
+    threshold_ : float
+        Of two classes, the second is predicted where its probability is above this.
     {attributes}
 
     Examples
@@ -272,7 +309,7 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
         return self._predict(X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the likeliest class.
+        """Predict the likeliest class or, with a `metric` of labels, the one that serves it best.
 
         Parameters
         ----------
@@ -284,8 +321,37 @@ class TabPackClassifier(ClassifierMixin, _TabPack):
         ndarray
             One of `classes_` for each row.
         """
-        indices = self._predict(X).argmax(1)
-        return np.asarray(self.classes_[indices])
+        probabilities = self._predict(X)
+        return np.asarray(self.classes_[self.ensemble_.task.decide(probabilities)])
+
+    def explain(self, X: Any, label: Any = None) -> pd.DataFrame:
+        """Split the probability of a class into a contribution of each column, and a baseline.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+        label : optional
+            One of `classes_`. Of two, the default is the second.
+
+        Returns
+        -------
+        DataFrame
+            The training columns and then "baseline". Each row adds up to its probability.
+        """
+        check_is_fitted(self)
+        classes = self.classes_.tolist()
+        label = classes[-1] if label is None and len(classes) <= 2 else label
+        return self._explain(X, "label", label, classes)
+
+    @property
+    def threshold_(self) -> float:
+        """Of two classes, the second is predicted where its probability is above this."""
+        check_is_fitted(self)
+        if len(self.classes_) != 2:
+            raise AttributeError("threshold_ needs two classes.")
+        first, second = self.ensemble_.task.odds or (1, 1)
+        return first / (first + second)
 
     @property
     def classes_(self) -> np.ndarray:
@@ -321,6 +387,10 @@ class TabPackRegressor(RegressorMixin, _TabPack):
     {parameters}
     quantiles : list of float, optional
         Levels to predict, one column each. They never cross.
+    loss : {{"auto", "squared_error", "absolute_error", "poisson", "tweedie"}}, default="auto"
+        What the members train on. The default is the squared error, unless `metric` needs another.
+    tweedie_power : float, default=1.5
+        From 1, which is Poisson's loss, to 3. At 2 it is the gamma loss.
 
     Attributes
     ----------
@@ -335,6 +405,8 @@ class TabPackRegressor(RegressorMixin, _TabPack):
     """
 
     quantiles: Sequence[float] | None = None
+    loss: str = "auto"
+    tweedie_power: float = 1.5
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict the target, or its quantiles.
@@ -350,6 +422,46 @@ class TabPackRegressor(RegressorMixin, _TabPack):
             Of shape [rows], or [rows, quantiles].
         """
         return self._predict(X)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Predict a central interval for each row's target.
+
+        The coverage holds for rows that are like the validation rows, which `cv` can define.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+        coverage : float, default=0.9
+            The share of such rows whose target is inside.
+
+        Returns
+        -------
+        ndarray
+            Of shape [rows, 2]: the lower and the upper end.
+        """
+        check_is_fitted(self)
+        return self.ensemble_.predict_interval(X, coverage, n_jobs=check_n_jobs(self.n_jobs))
+
+    def explain(self, X: Any, quantile: float | None = None) -> pd.DataFrame:
+        """Split each prediction into a contribution of each column, and a baseline.
+
+        Parameters
+        ----------
+        X : table
+            Rows with the training columns.
+        quantile : float, optional
+            Which to explain, if the model has several `quantiles`.
+
+        Returns
+        -------
+        DataFrame
+            The training columns and then "baseline". Each row adds up to its prediction.
+        """
+        check_is_fitted(self)
+        levels: list[Any] = self.ensemble_.task.quantiles or [None]
+        quantile = levels[0] if quantile is None and len(levels) == 1 else quantile
+        return self._explain(X, "quantile", quantile, levels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², or with `quantiles` the mean share of the pinball loss that is explained.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tabpack_core.base.losses import Binary, Median, Quantiles, Regression
+from tabpack_core.base.losses import Binary, Median, Quantiles, Regression, Tweedie
 from tabpack_core.base.members import HYPERPARAMETERS, Number
 from tabpack_core.report import Report
 
@@ -24,7 +24,8 @@ except ImportError as error:
     raise ImportError("Plots need matplotlib: pip install 'tabpack-autogluon[plot]'") from error
 
 _ENSEMBLE, _SELECTED, _OTHER, _BAND = "#d1481f", "#2a6f9e", "#b4bcc4", "#e6eaee"
-_LOSSES = {Binary.name, Regression.name, Quantiles.name, Median.name}
+_LOSSES = {Binary.name, Regression.name, Quantiles.name, Median.name, Tweedie.name}
+_MAX_BARS = 20
 
 
 class _Figure(Figure):
@@ -109,7 +110,8 @@ def plot_ranges(reports: Sequence[Report]) -> Figure:
         raise ValueError("This model has no sampling ranges: it was refitted from a recipe.")
     members = pd.concat([_distinct_members(report) for report in reports], ignore_index=True)
     members["weight"] /= len(reports)
-    names = [name for name in HYPERPARAMETERS if len({*space.get(name, ()), *members[name]}) > 1]
+    known = [name for name in HYPERPARAMETERS if name in members]
+    names = [name for name in known if len({*space.get(name, ()), *members[name]}) > 1]
     if not names:
         raise ValueError("There is no range to draw: every member hyperparameter was fixed.")
 
@@ -141,6 +143,25 @@ def plot_ranges(reports: Sequence[Report]) -> Figure:
         Line2D([], [], color=_ENSEMBLE, marker="|", ls="", ms=11, mew=2, label="Weighted median"),
     ]
     figure.legend(handles=legend, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    return figure
+
+
+def plot_importances(names: Sequence[str], importances: np.ndarray) -> Figure:
+    """Draw the most important columns, and what is left for all others."""
+    order = np.argsort(-importances, kind="stable")
+    shown, others = order[:_MAX_BARS], order[_MAX_BARS:]
+    labels = [" ".join(names[at].split()) for at in shown]
+    labels = [text if len(text) <= 40 else f"{text[:20]}…{text[-19:]}" for text in labels]
+    figure = _Figure(figsize=(8, 0.9 + 0.28 * (len(shown) + 1)), layout="constrained")
+    axes = figure.subplots()
+    axes.barh(range(len(shown)), importances[shown], color=_SELECTED)
+    if len(others):
+        axes.barh(len(shown), importances[others].sum(), color=_OTHER)
+        labels.append(f"{len(others):,} others")
+    axes.set_yticks(range(len(labels)), labels, parse_math=False, usetex=False)
+    axes.invert_yaxis()
+    axes.set_xlabel("Share of the mean absolute contribution")
+    axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

@@ -46,3 +46,32 @@ def relative_rmse(predictions, y):
 
 def count_pairs(model):
     return sum(len(statistic.columns) == 2 for statistic in model.ensemble_.encoder.statistics)
+
+
+def make_days(n=5000):
+    """Return rows in order of time, their target, and its part that is not one day's own level."""
+    rng, days = np.random.default_rng(0), np.arange(n) // 25
+    X = pd.DataFrame({"day": pd.to_datetime(days + 19_000, unit="D"), "a": rng.normal(size=n)})
+    expected = (X["a"] + 3 * (X["day"].dt.weekday == 2)).to_numpy()
+    # Each level lasts ten days, and the last one before row 4,000 is the highest.
+    levels = np.resize([0, 1, -1, 0.5, -0.5, 0, -1.5, 1.5], n)[days // 10]
+    return X, expected + levels + rng.normal(0, 0.1, n), expected
+
+
+def make_reviews(n=1500, seed=0):
+    """Return texts that all differ, and a label that their words tell."""
+    rng, words = np.random.default_rng(seed), [f"word{at}" for at in range(200)]
+    y = rng.random(n) < 0.5
+    moods = [["bad", "awful", "not good"], ["good", "fine", "not bad"]]
+    texts = [" ".join([*rng.choice(words, 6), *rng.choice(moods[int(own)], 1)]) for own in y]
+    return pd.DataFrame({"review": texts, "n": rng.normal(size=n)}), y
+
+
+def run_onnx(model, X):
+    import onnxruntime  # The GPU tests run without it.
+
+    from tabpack_core.export import onnx_inputs
+
+    model.to_onnx("model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    return session.run(None, onnx_inputs(session, X))

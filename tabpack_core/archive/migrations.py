@@ -54,8 +54,21 @@ def _add_spellings(header: dict[str, Any], arrays: Arrays) -> State:
     return header | {"columns": columns}, arrays
 
 
+def _add_derived_inputs(header: dict[str, Any], arrays: Arrays) -> State:
+    header["task"] |= dict.fromkeys(["power", "calibration", "odds"])
+    header["task"] |= {"is_nonnegative": False, "has_intervals": False}
+    header["columns"] = [
+        old | {"words": []} if "levels" in old else old for old in header["columns"]
+    ]
+    header["statistics"] = [{"columns": old, "of_words": False} for old in header["statistics"]]
+    for item in header["selected"]:
+        item["member"] |= {"sharpness": 0.0, "contrasts": 0, "holds": False}
+    return header | {"calendars": [], "n_gaps": 0, "n_contrasts": 0, "n_background": 0}, arrays
+
+
 MIGRATIONS: dict[int, Callable[[dict[str, Any], Arrays], State]] = {
     1: _add_pairs,
     2: _move_numbers_to_arrays,
     3: _add_spellings,
+    4: _add_derived_inputs,
 }

@@ -3,30 +3,41 @@
 from collections.abc import Iterable
 from typing import Any
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # A dict is an object with exactly those keys, a list has items of one form, and a tuple offers
 # alternatives.
 _COLUMN = {"position": int, "kind": str}
 NUMERIC_COLUMN = _COLUMN | {"spelling": str, "is_percent": bool, "strays": [str]}
-CATEGORY = _COLUMN | {"levels": [str], "n_one_hot": int, "flags_missing": bool}
+CATEGORY = _COLUMN | {"levels": [str], "n_one_hot": int, "flags_missing": bool, "words": [str]}
+CALIBRATION = {name: [float] for name in ["stretches", "shifts", "atoms", "radii", "coverages"]}
 TASK = {
     "classes": ([(str, bool, float)], None),
     "quantiles": ([float], None),
     "is_median": bool,
     "center": float,
     "scale": float,
+    "power": (float, None),
+    "is_nonnegative": bool,
+    "has_intervals": bool,
+    "calibration": (CALIBRATION, None),
+    "odds": ([float], None),
 }
+CALENDAR = {"column": int, "start": float, "end": float, "parts": [str], "proxies": [int]}
 MEMBER: dict[str, type] = dict.fromkeys(["depth", "width", "d_embedding", "d_level", "seed"], int)
 MEMBER |= dict.fromkeys(["activation", "numeric_transform", "gates", "optimizer"], str)
 MEMBER |= dict.fromkeys(["dropout", "sigma", "smoothing", "muon_lr", "adamw_lr"], float)
-MEMBER |= {"weight_decay": float}
+MEMBER |= {"weight_decay": float, "sharpness": float, "contrasts": int, "holds": bool}
 HEADER = {
     "format_version": int,
     "names": ([str], None),
     "task": TASK,
     "columns": [(NUMERIC_COLUMN, CATEGORY)],
-    "statistics": [[int]],
+    "statistics": [{"columns": [int], "of_words": bool}],
+    "calendars": [CALENDAR],
+    "n_gaps": int,
+    "n_contrasts": int,
+    "n_background": int,
     "selected": [{"member": MEMBER, "step": int, "weight": float}],
 }
 

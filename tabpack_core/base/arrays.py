@@ -21,6 +21,12 @@ def take_by(index: Any, table: np.ndarray, axis: int) -> Any:
     return table.take(index, axis)
 
 
+@singledispatch
+def sum_bags(bags: Any, table: np.ndarray) -> Any:
+    """Return sparse [rows, words] `bags` times a [words, features] table, which may end early."""
+    return (bags if bags.shape[1] == len(table) else bags[:, : len(table)]) @ table
+
+
 def multiply(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """`rows @ matrix`. A few rows go one by one, or BLAS would round each by its place."""
     if isinstance(rows, np.ndarray) and len(rows) <= 32:

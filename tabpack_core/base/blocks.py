@@ -16,6 +16,8 @@ from tabpack_core.base.members import Member
 from tabpack_core.base.table import Arrays, Inputs, Layout
 
 Shapes = dict[str, tuple[int, ...]]
+# Makes a threshold move about as fast as a cosine does, at the same learning rate.
+STEP_GAIN = 4.0
 
 
 class Block(ABC):
@@ -77,7 +79,7 @@ class Periodic(Block):
     name, nanoseconds = "periodic", 1.0
 
     def size(self, member: Member, layout: Layout) -> int:
-        return max(member.d_embedding - 1, 0) * layout.n_numeric
+        return max(member.d_embedding - 1, 0) * layout.n_numeric * (not member.sharpness)
 
     def gate(self, member: Member) -> tuple[float, bool]:
         return 0.0, True
@@ -100,6 +102,48 @@ class Periodic(Block):
         phase += own["periodic.bias"]
         phase *= np.float32(math.tau)
         return np.cos(phase, out=phase).reshape(self.size(member, layout), -1)
+
+
+class Steps(Block):
+    """`tanh(4(w·x + b))` in place of the cosines: soft thresholds, spread over a column's range."""
+
+    name, nanoseconds = "steps", 1.0
+
+    def size(self, member: Member, layout: Layout) -> int:
+        return max(member.d_embedding - 1, 0) * layout.n_numeric * bool(member.sharpness)
+
+    def gate(self, member: Member) -> tuple[float, bool]:
+        return 0.0, True
+
+    def shapes(self, member: Member, layout: Layout) -> Shapes:
+        shape = (member.d_embedding - 1, layout.n_numeric, 1)
+        return {"steps.slope": shape, "steps.bias": shape}
+
+    def initial(self, member: Member, layout: Layout, rng: np.random.Generator) -> Arrays:
+        shape = self.shapes(member, layout)["steps.slope"]
+        shares = (np.arange(shape[0])[:, None, None] + rng.random(shape)) / shape[0]
+        slopes = np.full(shape, member.sharpness / STEP_GAIN)
+        return {"steps.slope": slopes, "steps.bias": -1.2 * slopes * ndtri(shares.clip(0.01, 0.99))}
+
+    def ignore_(self, own: Arrays, numeric: Sequence[int]) -> None:
+        own["steps.slope"][:, numeric] = 0
+
+    def apply(self, member: Member, layout: Layout, own: Arrays, x: Inputs) -> np.ndarray:
+        sums = x.numeric[member.numeric_transform] * (own["steps.slope"] * STEP_GAIN)
+        sums += own["steps.bias"] * STEP_GAIN
+        return np.tanh(sums, out=sums).reshape(self.size(member, layout), -1)
+
+
+class Contrasts(Block):
+    """The first `contrasts` of the ratios, differences and products of related columns."""
+
+    name = "contrasts"
+
+    def size(self, member: Member, layout: Layout) -> int:
+        return min(member.contrasts, layout.n_contrasts)
+
+    def apply(self, member: Member, layout: Layout, own: Arrays, x: Inputs) -> np.ndarray:
+        return x.contrasts.take(range(self.size(member, layout)), 0)
 
 
 class OneHot(Block):
@@ -134,7 +178,7 @@ class Levels(Block):
         return vectors.reshape(self.size(member, layout), -1)
 
 
-BLOCKS: tuple[Block, ...] = (Numeric(), Periodic(), OneHot(), Levels())
+BLOCKS: tuple[Block, ...] = (Numeric(), Periodic(), Steps(), Contrasts(), OneHot(), Levels())
 
 
 def input_blocks(member: Member, layout: Layout) -> dict[Block, int]:

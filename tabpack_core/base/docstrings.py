@@ -45,6 +45,8 @@ _ATTRIBUTES = """best_score_ : float
     oof_predictions_ : ndarray
         Each training row's out-of-fold probabilities or values, or NaN if no fold predicted it.
         A fit with `X_val` has none, and they are not saved with the model.
+    feature_importances_ : ndarray
+        Each training column's share of the mean absolute contribution in `explain`.
     members_ : DataFrame
         The selected checkpoints, with their step, weight, score and hyperparameters.
     history_ : DataFrame

@@ -72,6 +72,8 @@ class Member:
     )
     d_embedding: int = _hyperparameter(16, Number(0, 512, step=4))
     sigma: float = _hyperparameter(0.1, Number(0, 1e4, log=True))
+    sharpness: float = _hyperparameter(0.0, Number(0, 1e4, log=True))
+    contrasts: int = _hyperparameter(0, Number(0, 96, step=16))
     d_level: int = _hyperparameter(0, Number(0, 128, step=4))
     gates: str = _hyperparameter("embedded", Choice(("embedded", "closed", "open")))
     smoothing: float = _hyperparameter(0.0, Number(0, 0.9, half_zero=True))
@@ -80,8 +82,12 @@ class Member:
     adamw_lr: float = _hyperparameter(0.001, Number(0, math.inf, log=True))
     weight_decay: float = _hyperparameter(0.01, Number(0, math.inf, log=True))
     seed: int = 0
+    holds: bool = False
+    """Whether it takes a later row for one of the last training day, or else of no known day."""
 
 
+KINDS = ("sharpness", "contrasts")
+"""These are zero in a plain MLP, and in a listed member that does not name them."""
 HYPERPARAMETERS: dict[str, Number | Choice] = {
     item.name: item.metadata["kind"] for item in fields(Member) if item.metadata
 }

@@ -1,4 +1,4 @@
-"""One trained MLP: the names and shapes of its parameters, and its forward pass in NumPy."""
+"""Trained MLPs: the names and shapes of their parameters, and their forward pass in NumPy."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from tabpack_core.base.arrays import multiply
 from tabpack_core.base.blocks import Shapes, input_blocks
+from tabpack_core.base.losses import Loss
 from tabpack_core.base.members import Member
 from tabpack_core.base.table import Arrays, Inputs, Layout
 
@@ -92,7 +93,9 @@ class Network:
 
     def __call__(self, inputs: Inputs, shared: Arrays) -> np.ndarray:
         """Return [outputs, rows]. `shared` keeps the blocks that other networks can use again."""
-        blocks = []
+        blocks, name = [], self._member.numeric_transform
+        if inputs.shown is not None and not self._member.holds:
+            inputs = inputs._replace(numeric={name: inputs.numeric[name] * inputs.shown})
         for block in self._blocks:
             if block.name not in shared or not block.is_shared:
                 shared[block.name] = block.apply(self._member, self._layout, self._own, inputs)
@@ -106,3 +109,22 @@ class Network:
             else:  # NumPy's maximum is several times slower against a scalar.
                 x = np.maximum(x, self._zeros, out=x)
         return multiply(x, self._own["head.weight"].T).T + self._own["head.bias"]
+
+
+class Blend:
+    """The weighted mean of some networks' predictions."""
+
+    def __init__(self, selected: Sequence[Selected], layout: Layout, loss: Loss) -> None:
+        self.transforms = sorted({item.member.numeric_transform for item in selected})
+        self._networks = [Network(item.member, item.parameters, layout) for item in selected]
+        self._weights, self._loss = [np.float32(item.weight) for item in selected], loss
+        widest = max(max(value.shape) for item in selected for value in item.parameters.values())
+        self.piece_rows = 2**17 // min(widest, 1024)
+        """The activations of so many rows stay near the core."""
+
+    def __call__(self, inputs: Inputs) -> np.ndarray:
+        """Return [outputs, rows], on the scale of the encoded target."""
+        shared: Arrays = {}
+        pairs = zip(self._networks, self._weights, strict=True)
+        first, *others = (self._loss.predict(net(inputs, shared)) * w for net, w in pairs)
+        return sum(others, first)

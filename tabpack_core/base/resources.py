@@ -25,12 +25,16 @@ _GROUP_FILES = {
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where a fit runs. `memory` is the number of bytes that the packs may draw on."""
+    """Where a fit runs. `memory` is the number of the host's bytes that it may draw on."""
 
     device: str
     has_bfloat16: bool
     cores: int
     memory: int
+    device_memory: int | None = None
+    """The same of a card, unless it shares the host's."""
+    rate: float = 32.0
+    """How many cores an accelerator stands for. A fit measures it, and a forecast assumes this."""
 
     @property
     def is_cpu(self) -> bool:

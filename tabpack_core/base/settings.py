@@ -14,6 +14,8 @@ MAX_FOLDS = 100
 _COUNT = Number(1, 2**62, step=1)
 _KINDS: dict[str, Number | Choice] = {
     "preset": Choice(("auto", "paper")),
+    "loss": Choice(("auto", "squared_error", "absolute_error", "poisson", "tweedie")),
+    "tweedie_power": Number(1, 3),
     "n_members": Number(1, 10_000, step=1),
     "batch_size": _COUNT,
     "max_steps": _COUNT,
@@ -30,6 +32,8 @@ class Settings:
     """What a user chose. `None` leaves a value to the preset, and the seed to chance."""
 
     preset: str = "auto"
+    loss: str = "auto"
+    tweedie_power: float = 1.5
     n_members: int | None = None
     cv: Any = None
     batch_size: int | None = None
@@ -75,6 +79,8 @@ class TrainingRules:
     starts_at_constant: bool = False
     padded_embedding: int = 0
     """First layers are initialised and scaled as if embeddings were padded to this size."""
+    muon_interval: int = 1
+    """Muon moves the weights once in so many steps, and that many times as far."""
 
 
 def _check_cv(cv: Any) -> Any:

@@ -22,10 +22,11 @@ class Layout:
     n_outputs: int = 1
     n_statistics: int = 0
     """How many of the numeric inputs are target statistics, of which each fold has its own."""
+    n_contrasts: int = 0
 
     def row_bytes(self, n_transforms: int) -> int:
         categories = len(self.slot_counts) + 2 * len(self.level_counts)
-        return 4 * n_transforms * self.n_numeric + categories
+        return 4 * (n_transforms * self.n_numeric + self.n_contrasts) + categories
 
     @cached_property
     def slot_starts(self) -> np.ndarray:
@@ -51,6 +52,9 @@ class Inputs(NamedTuple):
     numeric: Arrays
     slots: np.ndarray
     levels: np.ndarray
+    contrasts: np.ndarray
+    shown: np.ndarray | None = None
+    """0 for the numeric inputs that tell a later row's day, and else 1."""
 
 
 class Table(NamedTuple):
@@ -60,6 +64,7 @@ class Table(NamedTuple):
     numeric: np.ndarray
     slots: np.ndarray
     levels: np.ndarray
+    contrasts: np.ndarray
 
 
 def _starts(counts: tuple[int, ...]) -> np.ndarray:

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tabpack_core.base.losses import Binary, Loss, Median, Multiclass, Quantiles, Regression
+from tabpack_core.base import losses
+from tabpack_core.base.quantiles import GRID, Calibration, interpolation, nominal_coverage, snap
 
 _MAX_SUMMARIES = 3
 
@@ -23,16 +25,32 @@ class Task:
     is_median: bool = False
     center: float = 0.0
     scale: float = 1.0
+    power: float | None = None
+    """That of a Tweedie loss."""
+    is_nonnegative: bool = False
+    has_intervals: bool = False
+    calibration: Calibration | None = None
+    """Of the sorted `quantiles`, or of the intervals' `GRID`."""
+    odds: list[float] | None = None
+    """The label is the class whose probability is highest when multiplied by these."""
     common: tuple[int, ...] = field(default=(), compare=False)
     """The classes that target statistics are of. Only a fit needs them."""
 
     @cached_property
-    def loss(self) -> Loss:
+    def loss(self) -> losses.Loss:
         if self.classes is not None:
-            return Binary() if len(self.classes) == 2 else Multiclass(len(self.classes))
+            n_classes = len(self.classes)
+            return losses.Binary() if n_classes == 2 else losses.Multiclass(n_classes)
         if self.quantiles:
-            return Quantiles(sorted(self.quantiles))
-        return Median([0.5]) if self.is_median else Regression()
+            return losses.Quantiles(sorted(self.quantiles))
+        point: losses.Loss = losses.Median([0.5]) if self.is_median else losses.Regression()
+        point = losses.Tweedie(self.power) if self.power else point
+        return losses.WithIntervals(point) if self.has_intervals else point
+
+    @property
+    def n_scored(self) -> int:
+        """The number of outputs that selection scores."""
+        return 1 if self.has_intervals else self.loss.n_outputs
 
     @property
     def n_summaries(self) -> int:
@@ -43,12 +61,15 @@ class Task:
             ranked = np.argsort(-np.bincount(y), kind="stable")[:_MAX_SUMMARIES].tolist()
             return replace(self, common=self.common or tuple(ranked))
         low, high = y.min(), y.max()
+        task = replace(self, is_nonnegative=bool(low >= 0))
+        if self.power:
+            return replace(task, scale=float(high and high * (y / high).mean()))
         if low == high:
-            return replace(self, center=float(low), scale=0.0)
+            return replace(task, center=float(low), scale=0.0)
         # Within [0, 1], squares neither overflow nor vanish.
         span = high - low
         unit = (y - low) / span
-        return replace(self, center=float(low + span * unit.mean()), scale=float(span * unit.std()))
+        return replace(task, center=float(low + span * unit.mean()), scale=float(span * unit.std()))
 
     def encode(self, y: np.ndarray, weights: np.ndarray | None) -> "Target":
         """Take class indices or raw values."""
@@ -67,8 +88,50 @@ class Task:
                 values = np.minimum(np.maximum(values, 0.0), 1.0)
                 return np.concatenate([1 - values, values], 1)
             return values / np.sum(values, 1, keepdims=True)
+        if not self.quantiles:
+            return self._in_units(values.take([0], 1)).reshape(-1)
+        if self.calibration:
+            values = np.sort(self._calibrated(values), 1)
+        return self._snapped(values).take(np.argsort(np.argsort(self.quantiles)), 1)
+
+    def decode_interval(self, predictions: np.ndarray, coverage: float) -> np.ndarray:
+        """From [outputs, rows] to the [rows, 2] ends of a central interval."""
+        coverage = nominal_coverage(coverage, self.calibration) if self.calibration else coverage
+        return self.decode_levels(predictions, [0.5 - coverage / 2, 0.5 + coverage / 2])
+
+    def decode_levels(self, predictions: np.ndarray, levels: ArrayLike) -> np.ndarray:
+        grid = np.sort(self._calibrated(predictions.T.astype(np.float64)), 1)
+        return self._snapped(grid @ interpolation(GRID, levels))
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return each row's label, as an index into `classes`."""
+        return np.argmax(probabilities * np.array(self.odds) if self.odds else probabilities, 1)
+
+    @cached_property
+    def raw_quantiles(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The levels to calibrate, and the matrices from outputs to those and to their centre."""
+        if self.quantiles:
+            levels = np.sort(self.quantiles)
+            return levels, np.eye(len(levels)), interpolation(levels, [0.5], extends=False)
+        own, center = (interpolation(losses.INTERVAL_LEVELS, at) for at in (GRID, [0.5]))
+        return GRID, np.pad(own, [(1, 0), (0, 0)]), np.pad(center, [(1, 0), (0, 0)])
+
+    def _calibrated(self, values: np.ndarray) -> np.ndarray:
+        _, own, center = self.raw_quantiles
+        shifts = np.zeros(1)
+        if self.calibration:
+            own = center + np.array(self.calibration["stretches"]) * (own - center)
+            shifts = np.array(self.calibration["shifts"])
+        result: np.ndarray = values @ own + shifts
+        return result
+
+    def _snapped(self, values: np.ndarray) -> np.ndarray:
+        values = self._in_units(values)
+        return snap(values, self.calibration) if self.calibration else values
+
+    def _in_units(self, values: np.ndarray) -> np.ndarray:
         values = values * self.scale + self.center
-        return values.take(np.argsort(np.argsort(self.quantiles)) if self.quantiles else 0, 1)
+        return np.maximum(values, 0.0) if self.is_nonnegative else values
 
 
 @dataclass(frozen=True)

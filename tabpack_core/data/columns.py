@@ -28,7 +28,10 @@ class Column:
     position: int
     kind: str
     spelling: str = ""
-    """How its text was read: a key of `PARSERS[kind]`, "any" if none told, "" if it had a dtype."""
+    """How its text was read: a key of `PARSERS[kind]`, "any" if none told, "" if it had a dtype.
+
+    Until it is fitted, a "category" of free text has "words".
+    """
     is_percent: bool = False
     strays: Sequence[str] = ()
     """The text, other than the usual, that stood for a missing value."""

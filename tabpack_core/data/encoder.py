@@ -1,14 +1,16 @@
 """From raw numbers and codes to members' inputs. Training, prediction and ONNX all run this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from tabpack_core.base.arrays import take
 from tabpack_core.base.table import Inputs, Layout
+from tabpack_core.data.calendar import TELLING, Calendar
 from tabpack_core.data.columns import Column
+from tabpack_core.data.formulas import Formulas
 from tabpack_core.data.levels import Category
 from tabpack_core.data.numeric import Numbers
 from tabpack_core.data.reader import Raw
@@ -22,12 +24,17 @@ _MAX_EMBEDDED = 4096
 class Encoder:
     """The fitted `columns`, in the order that members see. `numbers` has the numeric ones.
 
-    Among the numeric inputs, a column's statistic follows the column, and pairs come last.
+    Among the numeric inputs, a column's statistics follow it. Then come pairs, calendars and gaps.
     """
 
     columns: list[Column]
     numbers: Numbers
     statistics: Sequence[Statistic] = ()
+    calendars: Sequence[Calendar] = ()
+    gaps: Formulas = field(default_factory=Formulas.fit)
+    contrasts: Formulas = field(default_factory=Formulas.fit)
+    background: Raw | None = None
+    """Made-up rows, against which a prediction is explained."""
 
     def layout(self, n_outputs: int) -> Layout:
         counts = self._slot_counts[self._slot_counts > 0]
@@ -35,9 +42,13 @@ class Encoder:
             min(len(column.levels), _MAX_EMBEDDED) + 1 for column in self.many_levels.values()
         )
         n_statistics = sum(len(statistic.table) for statistic in self.statistics)
-        return Layout(
-            len(self._numeric_order), tuple(counts.tolist()), levels, n_outputs, n_statistics
-        )
+        sizes = n_outputs, n_statistics, len(self.contrasts)
+        return Layout(len(self._numeric_order), tuple(counts.tolist()), levels, *sizes)
+
+    @cached_property
+    def texts(self) -> list[int]:
+        """The columns that have bags of words."""
+        return [at for at, c in enumerate(self.columns) if isinstance(c, Category) and c.words]
 
     @cached_property
     def many_levels(self) -> dict[int, Category]:
@@ -82,31 +93,58 @@ class Encoder:
 
     @cached_property
     def _numeric_order(self) -> np.ndarray:
-        owners = np.flatnonzero(self._is_number)[self.numbers.transformed].tolist()
+        return np.argsort(self._owners, kind="stable")
+
+    @cached_property
+    def _owners(self) -> list[int]:
+        """The one column behind each numeric input, or else the number of columns."""
+        owners: list[int] = np.flatnonzero(self._is_number)[self.numbers.transformed].tolist()
         for item in self.statistics:
             owners += [len(self.columns) if item.columns[1:] else item.columns[0]] * len(item.table)
-        return np.argsort(owners, kind="stable")
+        n_others = sum(1 + len(calendar.parts) for calendar in self.calendars) + len(self.gaps)
+        return owners + [len(self.columns)] * n_others
 
-    def encode(
-        self, raw: Raw, transforms: Sequence[str], features: Sequence[np.ndarray] = ()
-    ) -> Inputs:
-        """Return the rows' inputs. Training rows bring their own `features` of each statistic."""
-        if not features:
-            features = [self._look_up(statistic, raw) for statistic in self.statistics]
+    @cached_property
+    def telling(self) -> np.ndarray:
+        """[numeric inputs, calendars]: whether an input tells which day it is."""
+        telling = np.column_stack(
+            [np.isin(self._owners, [c.column, *c.proxies]) for c in self.calendars]
+        )
+        parts = [(at, p) for at, own in enumerate(self.calendars) for p in ["is_known", *own.parts]]
+        for place, (at, part) in enumerate(parts, len(telling) - len(self.gaps) - len(parts)):
+            telling[place, at] = part in TELLING
+        return np.asarray(telling[self._numeric_order], np.float32)
+
+    def times(self, raw: Raw) -> list[np.ndarray]:
+        """Return the [1, rows] seconds of each calendar."""
+        return [raw.numbers.take([self.places[own.column]], 0) for own in self.calendars]
+
+    def encode(self, raw: Raw, transforms: Sequence[str], own: Sequence[np.ndarray] = ()) -> Inputs:
+        """Return the rows' inputs. Training rows bring their `own` of the last statistics."""
+        others, times = self.statistics[: len(self.statistics) - len(own)], self.times(raw)
+        features = [*(self._look_up(statistic, raw) for statistic in others), *own]
+        features += [calendar(t) for calendar, t in zip(self.calendars, times, strict=True)]
+        features += [self.gaps(raw.numbers)] if self.gaps else []
         numeric = self.numbers.transform(raw.numbers, transforms)
         if features:
-            joined = {name: np.concatenate([own, *features]) for name, own in numeric.items()}
-            numeric = {name: own.take(self._numeric_order, 0) for name, own in joined.items()}
+            joined = {name: np.concatenate([x, *features]) for name, x in numeric.items()}
+            numeric = {name: x.take(self._numeric_order, 0) for name, x in joined.items()}
+        shown = None
+        for at, calendar in enumerate(self.calendars):
+            keep = 1 - self.telling[:, at, None] * calendar.is_later(times[at])
+            shown = keep if shown is None else shown * keep
         numbers, categories, order = self._slotted
         slots = [self.numbers.slots(raw.numbers, numbers)] if len(numbers) else []
         codes, (n_one_hot, flags) = raw.codes.take(categories, 0), self._one_hot[:, categories]
         slots.append(codes * (codes <= n_one_hot) + (codes == 0) * (n_one_hot + 1) * flags)
         levels = raw.codes.take(self.places[list(self.many_levels)], 0)
-        return Inputs(
-            numeric, np.concatenate(slots).take(order, 0), levels * (levels <= _MAX_EMBEDDED)
-        )
+        contrasts = self.contrasts(raw.numbers) if self.contrasts else raw.numbers.take([], 0)
+        levels = levels * (levels <= _MAX_EMBEDDED)
+        return Inputs(numeric, np.concatenate(slots).take(order, 0), levels, contrasts, shown)
 
     def _look_up(self, statistic: Statistic, raw: Raw) -> np.ndarray:
+        if statistic.of_words:
+            return statistic.weigh(raw.bags[self.texts.index(statistic.columns[0])])
         places = self.places[list(statistic.columns)]
         if self._is_number[statistic.columns[0]]:
             values = raw.numbers.take(places, 0)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tabpack_core.data.columns import (
     read_numbers,
     split_columns,
 )
+from tabpack_core.data.words import is_text, split_words
 
 # A column with fewer distinct values than this loses nothing as a category.
 _FEW_VALUES = 33
@@ -27,6 +29,8 @@ MANY_VALUES = 1000
 _SAMPLE_CELLS, _PROBE_CELLS, _MAX_ROWS = 20_000, 24, 200_000
 # So many words, such as "refused" and "not asked", may all say that a value is missing.
 _FEW_WORDS = 3
+# All that a fit does with a text takes about this many times as long as splitting it.
+_TEXT_PASSES = 10
 
 
 class _Reading(NamedTuple):
@@ -52,7 +56,11 @@ def find_columns(
         columns.append(column := _find_column(at, source, sample, rows))
         start = deadline.elapsed()
         if column.kind == "category":
-            read_levels(source, sample)
+            values = read_levels(source, sample)[1]
+            if is_text(values):
+                columns[-1], before = replace(column, spelling="words"), deadline.elapsed()
+                some = [split_words(str(value)) for value in values[:30]]
+                seconds += _TEXT_PASSES * (deadline.elapsed() - before) / len(some)
         else:
             read_numbers(source, sample, column)
         seconds += (deadline.elapsed() - start) / len(sample)

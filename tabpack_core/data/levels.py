@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tabpack_core.data.columns import Column, Source, read_levels
+from tabpack_core.data.words import make_counter, read_bags
 
 _ALIASES = {"1": "True", "0": "False", "True": "1", "False": "0"}
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?")
@@ -26,6 +28,8 @@ class Category(Column):
     levels: list[str]
     n_one_hot: int
     flags_missing: bool
+    words: Sequence[str] = ()
+    """Those that members learn from as well, if the column is free text."""
 
     @classmethod
     def fit(
@@ -73,6 +77,14 @@ class Category(Column):
             exact(name) or self._code_of_loose.get(_loosen(name), 0) for name in _names(values)
         ]
         return np.array([*codes, 0])[indices]
+
+    @cached_property
+    def counter(self) -> Any:
+        return make_counter(self.words)
+
+    def bags(self, source: Source, rows: np.ndarray) -> Any:
+        indices, values = read_levels(source, rows)
+        return read_bags(self.counter, _names(values), indices)
 
 
 def name_levels(source: Source, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

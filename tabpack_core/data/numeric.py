@@ -132,10 +132,16 @@ def _sort_finite(values: np.ndarray, sample: np.ndarray | None) -> tuple[np.ndar
     return ordered, counts
 
 
-def _mid_ranks(runs: Runs) -> Curves:
+def rank_curves(values: np.ndarray, most_knots: int) -> Curves:
+    """Return the share of rows below a value, for columns that each have some."""
+    ordered, is_present = np.sort(values), ~np.isnan(values)
+    return _mid_ranks(Runs(ordered[~np.isnan(ordered)], is_present.sum(1)), most_knots)
+
+
+def _mid_ranks(runs: Runs, most_knots: int = 200) -> Curves:
     """Knots at the middle of each run of ties, so that rounding a value barely moves it."""
     n = runs.counts[:, None]
-    last = (n // 4).clip(10, 200) - 1
+    last = (n // 4).clip(10, most_knots) - 1
     steps = np.arange(last.max(initial=0) + 1).clip(max=last)
     knots = runs.values[runs.starts + steps * (n - 1) // last]
     up_to, below = (runs.find(x) - runs.starts + 1 for x in (knots, np.nextafter(knots, -np.inf)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,35 @@ from tabpack_core.data.levels import Category
 
 
 class Raw(NamedTuple):
-    """[columns, rows] float64 `numbers`, with NaN for what is missing, and level `codes`."""
+    """[columns, rows] float64 `numbers`, with NaN for what is missing, and level `codes`.
+
+    Each column of free text also has sparse [rows, words] `bags`.
+    """
 
     numbers: np.ndarray
     codes: np.ndarray
+    bags: Sequence[Any] = ()
+
+    @property
+    def values(self) -> np.ndarray:
+        """The numbers, and below them the codes."""
+        return np.vstack([self.numbers, self.codes])
 
     @classmethod
-    def stack(cls, numbers: list[np.ndarray], codes: list[np.ndarray], n_rows: int) -> Self:
+    def split(cls, values: np.ndarray, n_numbers: int, bags: list[Any]) -> Self:
+        return cls(values[:n_numbers], values[n_numbers:].astype(np.int64), bags)
+
+    def rows(self, rows: slice | np.ndarray) -> "Raw":
+        return Raw(self.numbers[:, rows], self.codes[:, rows], [own[rows] for own in self.bags])
+
+    @classmethod
+    def stack(
+        cls, numbers: list[np.ndarray], codes: list[np.ndarray], bags: list[Any], n_rows: int
+    ) -> Self:
         return cls(
             np.array(numbers, np.float64).reshape(len(numbers), n_rows),
             np.array(codes, np.int64).reshape(len(codes), n_rows),
+            bags,
         )
 
 
@@ -47,4 +66,5 @@ class Reader:
     def read(self, rows: np.ndarray) -> Raw:
         numbers = [read_numbers(source, rows, column) for column, source in self._numbers]
         codes = [column.codes(source, rows) for column, source in self._categories]
-        return Raw.stack(numbers, codes, len(rows))
+        bags = [column.bags(source, rows) for column, source in self._categories if column.words]
+        return Raw.stack(numbers, codes, bags, len(rows))

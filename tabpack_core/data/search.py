@@ -17,9 +17,10 @@ from tabpack_core.data.statistics import (
     fit_table,
     pair_keys,
 )
+from tabpack_core.data.words import fit_scores
 
 Key = tuple[str, tuple[int, ...]]
-"""What a statistic goes by, "levels", "pair", "values" or "identifiers", and its columns."""
+"""What a statistic goes by, "levels", "pair", "values", "identifiers" or "words", and columns."""
 
 
 class StatisticSearch:
@@ -32,12 +33,13 @@ class StatisticSearch:
         self._groupings: dict[Key, tuple[np.ndarray, np.ndarray]] = {}
 
     def choose(self, rows: np.ndarray, target: Target, proceed: Proceed) -> dict[Key, Fitted]:
-        """Fit statistics for many levels, for pairs of them, and for numbers that act as levels.
+        """Fit statistics for many levels, pairs of them, words, and numbers that act as levels.
 
         `target` is that of `rows`, which rise. `proceed` bounds the search for pairs.
         """
         many = list(self._columns.encoder.many_levels)
         keys: list[Key] = [("levels", (at,)) for at in many]
+        keys += [("words", (at,)) for at in self._columns.encoder.texts]
         keys += filter(
             None, (self._test_number(at, rows, target) for at in self._columns.repeating)
         )
@@ -60,10 +62,16 @@ class StatisticSearch:
     def fit(self, key: Key, rows: np.ndarray, target: Target) -> Fitted:
         """Return the statistic of `rows`, and the features of all rows."""
         self._deadline.check()
+        units = None if self._units is None else self._units[rows]
+        if key[0] == "words":
+            bags = self._columns.bags(key[1][0])
+            table, own = fit_scores(bags[rows], target, units, self._columns.seed)
+            statistic = Statistic(key[1], np.arange(0), table, of_words=True)
+            (features := statistic.weigh(bags))[:, rows] = own
+            return statistic, features
         if key not in self._groupings:
             self._groupings[key] = self._group(*key)
         keys, codes = self._groupings[key]
-        units = None if self._units is None else self._units[rows]
         table, own = fit_table(codes[rows], len(keys) + 1, target, units, self._columns.seed)
         features = table[:, codes]
         features[:, rows] = own

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tabpack_core.base.arrays import Curves, Runs, take
+from tabpack_core.base.arrays import Curves, Runs, sum_bags, take
 from tabpack_core.base.targets import Target
 
 _FOLDS = 10
@@ -23,11 +24,14 @@ class Statistic:
     `table` is [features, 1 + keys]. Its first entry is for all other values. A category's keys
     are its codes, and a pair's are `pair_keys`. A number's are its scaled values, between which
     the features are interpolated, or else whole numbers that identify something.
+
+    One `of_words` has no keys. Its table is a constant and then a weight for each word.
     """
 
     columns: tuple[int, ...]
     keys: np.ndarray
     table: np.ndarray
+    of_words: bool = False
 
     @cached_property
     def _curves(self) -> Curves:
@@ -39,6 +43,14 @@ class Statistic:
 
     def interpolate(self, values: np.ndarray) -> np.ndarray:
         return self._curves(values).astype(np.float32)
+
+    @cached_property
+    def _by_word(self) -> np.ndarray:
+        return self.table[:, 1:].T.copy()
+
+    def weigh(self, bags: Any) -> np.ndarray:
+        features = sum_bags(bags, self._by_word).T + self.table[:, :1]
+        return np.minimum(np.maximum(features, -5), 5)
 
 
 Fitted = tuple[Statistic, np.ndarray]
@@ -55,6 +67,12 @@ def find_codes(known: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (places + 1) * (take(known, places) == values)
 
 
+def deal_units(n_rows: int, units: np.ndarray | None, n_folds: int, seed: int) -> np.ndarray:
+    """Return a random fold for each row, and the same one for all rows of a unit."""
+    folds = np.random.default_rng(seed).integers(n_folds, size=n_rows)
+    return folds if units is None else folds[pd.factorize(units)[0]]
+
+
 def fit_table(
     codes: np.ndarray, size: int, target: Target, units: np.ndarray | None, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -63,11 +81,9 @@ def fit_table(
     Those come from the other folds' rows alone, or members would read each row's target back from
     its input. Rows with the same one of `units` count as one row, and share a fold.
     """
-    (targets, weights), rng = target.summaries, np.random.default_rng(seed)
-    folds = rng.integers(_FOLDS, size=len(codes))
+    (targets, weights), folds = target.summaries, deal_units(len(codes), units, _FOLDS, seed)
     unit_weights, shares = weights, None
     if units is not None:
-        folds = folds[pd.factorize(units)[0]]
         alike = pd.factorize(units.astype(np.int64) * size + codes)[0]
         unit_weights, shares = np.bincount(alike, weights)[alike], 1 / np.bincount(alike)[alike]
     cells, distinct = pd.factorize(codes.astype(np.int64) * _FOLDS + folds)

@@ -7,14 +7,14 @@ to the rules in `base.arrays`. `ndonnx` does the same, but builds a graph 60 tim
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.polynomial import Chebyshev, chebyshev
 from scipy.special import expit, ndtri
 
-from tabpack_core.base.arrays import take_by
+from tabpack_core.base.arrays import sum_bags, take_by
 
 try:
     import onnx
@@ -40,7 +40,8 @@ _OPERATORS = {
     np.greater: "Greater",
     np.isnan: "IsNaN",
     expit: "Sigmoid",
-    **{getattr(np, name.lower()): name for name in ("Abs", "Cos", "Exp", "Log", "Sign", "Sqrt")},
+    **{getattr(np, name.lower()): name for name in ("Abs", "Cos", "Exp", "Floor")},
+    **{getattr(np, name.lower()): name for name in ("Log", "Sign", "Sqrt", "Tanh")},
 }
 # The depth of a share of 1e-7, the most extreme that a column holds, with a margin.
 _MAX_DEPTH = 3.9
@@ -60,6 +61,16 @@ class Graph:
         """Declare the next input, of one value a row."""
         name, example = self.input_names[position], np.zeros(1, np.dtype(dtype))
         self._graph.input.append(helper.make_tensor_value_info(name, _type(example), ["rows"]))
+        return Traced(self, name, example)
+
+    def bags(self, position: int) -> "Traced":
+        """Declare the input of a column's words: each row's, from 1, padded with zeros."""
+        name, example = (
+            self._claim(f"{self.input_names[position]}:words"),
+            np.zeros((1, 1), np.int64),
+        )
+        shape = ["rows", f"words{position}"]
+        self._graph.input.append(helper.make_tensor_value_info(name, _type(example), shape))
         return Traced(self, name, example)
 
     def output(self, name: str, value: Any) -> None:
@@ -176,6 +187,15 @@ class Traced(NDArrayOperatorsMixin):
 @take_by.register
 def _take(index: Traced, table: np.ndarray, axis: int) -> Traced:
     return index.graph.node("Gather", table.take(index.example, axis), table, index, axis=axis)
+
+
+@sum_bags.register
+def _sum_bags(words: Traced, table: np.ndarray) -> Traced:
+    ids: Any = words
+    sizes = np.sum((ids > 0).astype(np.float32), 1, keepdims=True)
+    vectors = take_by(ids * (ids <= len(table)), np.pad(table, [(1, 0), (0, 0)]), 0)
+    total = np.sum(vectors, 1, keepdims=True).reshape(-1, table.shape[1])
+    return cast("Traced", total / np.sqrt(np.maximum(sizes, 1)))
 
 
 # Each takes `Graph.node`, the example's result, and the function's own positional arguments.

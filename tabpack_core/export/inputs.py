@@ -17,8 +17,8 @@ from tabpack_core.data.reader import Reader
 def onnx_inputs(session: Any, X: Any) -> dict[str, np.ndarray]:
     """Read a table as `predict` does, and return the inputs of an exported model.
 
-    It matches columns by name, parses text and times, and matches the spellings of levels, none
-    of which a graph can do.
+    It matches columns by name, parses text and times, finds words, and matches the spellings of
+    levels, none of which a graph can do.
 
     Parameters
     ----------
@@ -45,7 +45,17 @@ def read_inputs(
     """Take a frame in the training order, and the `level_texts` of its `columns`."""
     raw, declared = Reader(columns, frame).read(np.arange(len(frame))), session.get_inputs()
     values = iter(raw.numbers), map(np.take, levels, raw.codes)
-    return {declared[c.position].name: next(values[isinstance(c, Category)]) for c in columns}
+    inputs = {declared[c.position].name: next(values[isinstance(c, Category)]) for c in columns}
+    texts = np.argsort([c.position for c in columns if isinstance(c, Category) and c.words])
+    own = zip(declared[len(columns) :], texts, strict=True)
+    return inputs | {item.name: _padded(raw.bags[at]) for item, at in own}
+
+
+def _padded(bags: Any) -> np.ndarray:
+    sizes = np.diff(bags.indptr)
+    words = np.zeros((len(sizes), sizes.max(initial=1)), np.int64)
+    words[np.arange(words.shape[1]) < sizes[:, None]] = bags.indices + 1
+    return words
 
 
 def level_texts(columns: list[Column], missing: str) -> list[np.ndarray]:

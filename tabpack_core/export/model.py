@@ -39,11 +39,14 @@ def build_model(ensemble: Ensemble) -> Any:
     inputs = {c.position: _input(graph, c) for c in sorted(columns, key=lambda c: c.position)}
     numbers = [inputs[column.position] for column in columns if not isinstance(column, Category)]
     codes = [inputs[column.position] for column in columns if isinstance(column, Category)]
-    result = ensemble.predict_raw(Raw(graph.stack(numbers, float), graph.stack(codes, np.int64)))
+    texts = [columns[at].position for at in ensemble.encoder.texts]
+    bags = {position: graph.bags(position) for position in sorted(texts)}
+    raw = Raw(graph.stack(numbers, float), graph.stack(codes, np.int64), [bags[at] for at in texts])
+    result = ensemble.predict_raw(raw)
     graph.output("prediction" if task.classes is None else "probabilities", result)
     if task.classes is not None:
         labels = np.array(task.classes, object if isinstance(task.classes[0], str) else None)
-        graph.output("label", take(labels, np.argmax(result, 1)))
+        graph.output("label", take(labels, task.decide(result)))
     lists = {"classes": task.classes, "quantiles": task.quantiles}
     metadata = {name: json.dumps(values) for name, values in lists.items() if values}
     metadata["columns"] = json.dumps(

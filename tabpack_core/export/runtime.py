@@ -11,16 +11,15 @@ from tabpack_core.ensemble import Ensemble
 from tabpack_core.export.inputs import level_texts, read_inputs
 from tabpack_core.export.model import build_model, missing_category
 
-# The session has one thread and takes its rows whole. More go to the ensemble, which spreads
-# them over cores in chunks of bounded memory.
-_MAX_ROWS = 256
+# On more rows than this, the ensemble's own matmuls are as fast.
+_MAX_ROWS = 32
 
 
 class CompiledEnsemble:
     """Has `Ensemble.predict`, with less delay on few rows. A pickle holds the ensemble alone."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        self.ensemble = ensemble
+        self.ensemble, self._has_predicted = ensemble, False
 
     @cached_property
     def session(self) -> onnxruntime.InferenceSession:
@@ -38,7 +37,10 @@ class CompiledEnsemble:
     def predict(self, X: Any, *, n_jobs: int | None = None) -> np.ndarray:
         columns = self.ensemble.encoder.columns
         frame = align_columns(X, self.ensemble.names, len(columns))
-        if len(frame) > _MAX_ROWS:
+        # A predictor that is not persisted loads its models for each call, and building the graph
+        # takes longer than a prediction.
+        is_first, self._has_predicted = not self._has_predicted, True
+        if len(frame) > _MAX_ROWS or is_first:
             return self.ensemble.predict(frame, n_jobs=n_jobs)
         inputs = read_inputs(self.session, frame, columns, self._levels)
         return np.asarray(self.session.run(None, inputs)[0])

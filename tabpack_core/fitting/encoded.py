@@ -7,6 +7,7 @@ import numpy as np
 
 from tabpack_core.base.deadline import Deadline
 from tabpack_core.base.resources import check_free_memory
+from tabpack_core.base.table import Inputs
 from tabpack_core.base.targets import Task
 from tabpack_core.base.threads import ParallelMap
 from tabpack_core.data.encoder import Encoder
@@ -51,7 +52,10 @@ class EncodedRows:
         fitted = (
             chosen[0] if is_whole else {key: search.fit(key, np.arange(n), whole) for key in keys}
         )
-        self.encoder = replace(columns.encoder, statistics=[own for own, _ in fitted.values()])
+        shared = columns.encoder.statistics
+        self.encoder = replace(
+            columns.encoder, statistics=[*shared, *(own for own, _ in fitted.values())]
+        )
         self.layout = self.encoder.layout(task.loss.n_outputs)
 
         sources = [(columns.read, n, [features for _, features in fitted.values()])]
@@ -59,15 +63,15 @@ class EncodedRows:
             reader = Reader(self.encoder.columns, extra.X)
             sources.append((lambda part: reader.read(extra.index[part]), len(extra), []))
         table = encode_table(self.encoder, sources, columns.transforms, deadline, parallel)
-        self.table, self._splits = DeviceTable(table, device), splits
+        self._table, self.table, self._splits = table, DeviceTable(table, device), splits
 
-        places = self.encoder.statistic_places
+        places = self.encoder.statistic_places[len(shared) :]
         self._unseen = [
             [p for key, at in zip(keys, places, strict=True) if key not in own for p in at]
             for own in chosen
         ]
         self._statistics = [
-            [(own if key in own else fitted)[key][0] for key in keys] for own in chosen
+            [*shared, *((own if key in own else fitted)[key][0] for key in keys)] for own in chosen
         ]
         self.fold_table = self.table
         if keys and not is_whole:
@@ -85,6 +89,35 @@ class EncodedRows:
                             table.numeric[0, n:][:, at],
                         )
             self.fold_table = self.table.with_views(views, everywhere)
+        self.is_later = np.zeros(len(self.table), bool)
+        """Whether a fold holds the row from after the end of its training rows."""
+        if self.encoder.calendars:
+            self._mark_later_rows(columns, extra)
+
+    def _mark_later_rows(self, columns: TrainingColumns, extra: Rows | None) -> None:
+        """As a later row will be to the refit, so is one that a fold holds from after its end."""
+        encoder, splits = self.encoder, self._splits
+        is_later = np.zeros((len(splits), len(self.table), len(encoder.calendars)), bool)
+        for at, calendar in enumerate(encoder.calendars):
+            times, column = columns.column(calendar.column), encoder.columns[calendar.column]
+            if extra is not None:
+                reader = Reader([replace(column, position=0)], extra.X.iloc[:, [column.position]])
+                times = np.append(times, reader.read(extra.index).numbers)
+            for own, split in zip(is_later, splits, strict=True):
+                known = times[split.train]
+                end = known.max(where=known <= calendar.end, initial=calendar.start)
+                own[:, at] = calendar.is_later(times, end)
+        for own, split in zip(is_later, splits, strict=True):
+            held = np.append(split.held, np.arange(len(columns), len(self.table)))
+            self.is_later[held] |= own[held].any(1)
+        self.fold_table = self.fold_table.with_dates(encoder.telling, is_later)
+        self.table = self.table.with_dates(encoder.telling, np.zeros_like(is_later[:1]))
+
+    def inputs(self, rows: np.ndarray) -> Inputs:
+        """Return some `rows` of the table as a refit has seen them."""
+        transforms, numeric, *others = self._table
+        own = {name: values[rows].T for name, values in zip(transforms, numeric, strict=True)}
+        return Inputs(own, *(values[rows].T for values in others))
 
     def fold_encoder(self, at: int) -> Encoder:
         """Return an encoder that gives a fold's networks nothing from the rows that it held."""

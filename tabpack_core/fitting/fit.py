@@ -20,6 +20,7 @@ from tabpack_core.data.inputs import check_limits
 from tabpack_core.data.kinds import find_columns
 from tabpack_core.data.rows import Rows
 from tabpack_core.ensemble import Ensemble
+from tabpack_core.fitting import future
 from tabpack_core.fitting import splits as splitting
 from tabpack_core.fitting.encoded import EncodedRows
 from tabpack_core.fitting.group import MemberGroup
@@ -31,7 +32,13 @@ from tabpack_core.fitting.validation import Selector, Validation
 from tabpack_core.nn.devices import training_pool
 from tabpack_core.nn.trainer import TrainingData
 from tabpack_core.planning.folds import plan_folds, statistics_seconds
-from tabpack_core.planning.plan import make_plan, plan_refit, plan_rows, plan_transforms
+from tabpack_core.planning.plan import (
+    make_plan,
+    plan_encoding,
+    plan_refit,
+    plan_rows,
+    plan_transforms,
+)
 from tabpack_core.planning.presets import PRESETS, Problem
 from tabpack_core.report import Report
 from tabpack_core.selection.metrics import Metric
@@ -84,6 +91,8 @@ class Learner:
             run.train(self.on_round)
             self._check_trained(run.validation.pool.ensemble)
             result = run.finish(refits=sample.has_folds, rng=rng)
+            if not future.are_later(encoded.is_later[run.positions(run.validation.deciding)]):
+                result = future.choose_holds(result, columns, sample.rows, self.deadline)
             if given is None and not sample.has_folds:
                 return replace(result, out_of_fold=result.cross_fitted, cross_fitted=None)
             return run.complete(result, sample.rows, splits) if needs_all else result
@@ -107,7 +116,7 @@ class Learner:
         if has_folds:
             n_categories = sum(column.kind == "category" for column in kinds)
             seconds += statistics_seconds(n_categories, len(listed) if listed else cv, needs_all)
-        sizes = len(kinds), self.task.loss.n_outputs
+        sizes = len(kinds), self.task.n_scored
         most, most_held = plan_rows(settings, self.hardware, self.deadline.limit, *sizes, seconds)
         if given is None and not has_folds:  # Held rows then have no part in the encoding either.
             split = splitting.hold_out(rows, splitting.find_units(rows, None), most_held, rng)
@@ -150,11 +159,17 @@ class Learner:
         sizes, n_held = [len(split.train) for split in splits], sum(map(len, held))
         problem = Problem(layout, round(np.mean(sizes)), n_held, task.classes is None, len(splits))
         plan = make_plan(self.settings, problem, self.hardware, deadline.limit, rng)
+        if any(future.are_later(encoded.is_later[np.concatenate(held)[at]]) for _, at in sets):
+            plan = future.with_both_ways(plan)
         how = min(plan.batch_size, *sizes), PRESETS[self.settings.preset].rules, self.hardware
         data = TrainingData(encoded.fold_table, encoded.folds(held, rng), task, layout, *how)
         selectors = [Selector(*own, task, plan, self.metric, deadline) for own in sets]
         validation, kept = Validation(selectors, deadline), sample.kept_share
-        return Run(self.names, encoded, data, plan, validation, deadline, parallel, kept)
+        run = Run(self.names, encoded, data, plan, validation, deadline, parallel, kept)
+        run.is_forecast = bool(sample.listed) and sum(len(s.held) for s in splits) < len(
+            sample.rows
+        )
+        return run
 
     def refit(self, rows: Rows, recipe: Recipe) -> FitResult:
         """Train the members of an earlier fit's `recipe` on all rows, for their recorded steps."""
@@ -181,13 +196,14 @@ class Learner:
         picks = [pick | {"weight": pick["weight"] / total} for pick, _ in ready]
         selected = [s for pick, own in ready for s in share_weight(own, pick["weight"] / total)]
         report = Report(space=recipe["space"], selected=[describe_pick(p, math.nan) for p in picks])
+        task = replace(task, calibration=recipe.get("calibration"))
         ensemble = Ensemble(self.names, encoded.encoder, task, selected)
         return FitResult(ensemble, report, recipe | {"selected": picks})
 
     def _read(
         self, rows: Rows, kinds: list[Column], transforms: list[str], rng: np.random.Generator
     ) -> TrainingColumns:
-        rules = PRESETS[self.settings.preset].encoding
+        rules = plan_encoding(self.settings, len(rows), self.deadline.limit)
         return TrainingColumns(rows, kinds, transforms, rules, rng, self.deadline)
 
     def _encode(
@@ -199,11 +215,7 @@ class Learner:
         splits: Sequence[Split],
         parallel: ParallelMap,
     ) -> EncodedRows:
-        needs_median = self.metric is not None and self.metric.needs == "median"
-        task = replace(
-            self.task, is_median=needs_median and PRESETS[self.settings.preset].trains_median
-        )
-        device = self.hardware.device
+        task, device = self.task, self.hardware.device
         return EncodedRows(
             columns, rows, extra, units, splits, task, self.deadline, parallel, device
         )

@@ -18,6 +18,7 @@ from tabpack_core.planning.partition import partition
 
 Members = dict[int, Member]
 Visit = Callable[[tuple[int, ...], PackTrainer], list[Any]]
+_BURST_SECONDS = 0.05
 
 
 @dataclass
@@ -119,22 +120,28 @@ class MemberGroup:
         seconds = costs.PACK_SECONDS + sum(self._step_seconds[key] for key in pack)
         visit_seconds = 2 * costs.PACK_SECONDS + sum(self._visit_seconds[key] for key in pack)
         last = began = deadline.elapsed()
+        taken = trainer.step
 
-        def proceed() -> bool:
-            nonlocal last
+        def allow() -> int:
+            """Return how many more steps to take before asking again."""
+            nonlocal last, taken
             if deadline.limit is None or not trainer.step:
-                return deadline.left() > 0
+                return int(deadline.left() > 0)
             synchronize(self._data.hardware.device)
             now = deadline.elapsed()
-            if trainer.step > self.step:
-                pace.training = min(pace.training, (now - last) / seconds)
-            last = now
+            if trainer.step > taken:
+                pace.training = min(pace.training, (now - last) / (trainer.step - taken) / seconds)
+            last, taken = now, trainer.step
             if trainer.step == 1:
-                return deadline.spare() > 0
-            visit_pace = pace.visit or 2 * pace.training
-            return deadline.spare() > pace.training * seconds + 1.5 * visit_pace * visit_seconds
+                return int(deadline.spare() > 0)
+            room = deadline.spare() - 1.5 * (pace.visit or 2 * pace.training) * visit_seconds
+            if not room > (step := pace.training * seconds):
+                return 0
+            # A card runs ahead of the host, and waiting for it after each step would idle it.
+            burst = min(room / 2, _BURST_SECONDS) * (not self._data.hardware.is_cpu)
+            return max(int(burst / (step + 1e-9)), 1)
 
-        trainer.train(until, proceed)
+        trainer.train(until, allow)
         if trainer.step == self.step:
             return []
         start = deadline.elapsed()
@@ -147,12 +154,13 @@ class MemberGroup:
 def step_seconds(member: Member, data: TrainingData) -> float:
     """Return the modelled core-seconds of one network's step."""
     sizes = data.layout, data.hardware.has_bfloat16, data.batch_size
-    return costs.step_seconds(member, *sizes, data.rules.newton_schulz_steps)
+    return costs.step_seconds(member, *sizes, data.rules)
 
 
 def halve(members: Members, error: Exception, *, is_needed: bool) -> list[Members]:
     """Split members that ran out of device memory. A lone one is given up, unless it is needed."""
-    traceback.clear_frames(error.__traceback__)  # They hold the packs.
+    for own in (error, error.__cause__ or error):
+        traceback.clear_frames(own.__traceback__)  # They hold the packs.
     items = list(members.items())
     if len(items) > 1:
         return [dict(items[: len(items) // 2]), dict(items[len(items) // 2 :])]

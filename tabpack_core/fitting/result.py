@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
+from tabpack_core.base.members import HYPERPARAMETERS
+from tabpack_core.base.quantiles import Calibration
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.report import Report
 
@@ -24,6 +26,7 @@ class Recipe(TypedDict):
     space: dict[str, Any]
     selected: list[Pick]
     n_networks: NotRequired[int]
+    calibration: NotRequired[Calibration | None]
 
 
 class Predictions(NamedTuple):
@@ -53,7 +56,7 @@ class FitResult:
 
 def describe_pick(pick: Pick, score: float) -> dict[str, Any]:
     """Return a row of `Report.members`."""
-    own = {name: value for name, value in pick["member"].items() if name != "seed"}
+    own = {name: value for name, value in pick["member"].items() if name in HYPERPARAMETERS}
     return {
         "member": pick["key"],
         "step": pick["step"],

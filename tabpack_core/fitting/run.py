@@ -12,13 +12,14 @@ from tabpack_core.base.network import Checkpoint, share_weight
 from tabpack_core.base.threads import ParallelMap
 from tabpack_core.data.rows import Rows
 from tabpack_core.ensemble import Ensemble
+from tabpack_core.fitting import future
 from tabpack_core.fitting.encoded import EncodedRows
 from tabpack_core.fitting.group import MemberGroup, Pace, step_seconds
 from tabpack_core.fitting.loop import train
 from tabpack_core.fitting.refit import Wanted, list_networks, retrain
 from tabpack_core.fitting.result import FitResult, Pick, Predictions, Recipe, describe_pick
 from tabpack_core.fitting.splits import Split
-from tabpack_core.fitting.validation import Evaluated, Validation
+from tabpack_core.fitting.validation import Evaluated, Selector, Validation
 from tabpack_core.nn.trainer import TrainingData
 from tabpack_core.planning import costs
 from tabpack_core.planning.plan import Plan
@@ -26,6 +27,7 @@ from tabpack_core.report import Report
 
 # A refit that time cuts short still serves if it has this share of its steps.
 _NEAR_ENOUGH = 0.75
+_CALIBRATION_ROWS = 400
 
 
 @dataclass
@@ -40,10 +42,12 @@ class Run:
     kept_share: float
     n_predicted: int = 0
     """The rows that are still to be predicted, within the limit, once the ensemble is ready."""
+    is_forecast: bool = False
+    """Whether the folds may be in time, and so rightly err where a refit on all rows does not."""
 
     def __post_init__(self) -> None:
         self._report = Report(self.validation.pool.criterion.name, self.plan.space)
-        self._pace, self._n_networks = Pace(), 0
+        self._task, self._pace, self._n_networks = self.encoded.task, Pace(), 0
 
     def train(self, on_round: Callable[[FitResult], None]) -> None:
         pool, deadline, report = self.validation.pool, self.deadline, self._report
@@ -69,7 +73,9 @@ class Run:
         )
         row = count * fmean(candidate.cost for candidate in ensemble)
         row += costs.SECONDS_PER_ENCODED_CELL * len(self.encoded.encoder.columns)
-        seconds = self.n_predicted * row / self.data.hardware.cores
+        n_rows = self.n_predicted + 4 * future.N_ROWS * bool(self.encoded.encoder.calendars)
+        n_rows += 4 * _CALIBRATION_ROWS * (self._task.classes is None)
+        seconds = n_rows * row / self.data.hardware.cores
         deadline.expect("prediction", min(seconds, allowance("prediction", deadline.limit)))
         if self.data.folds[1:]:  # After a holdout, a refit gains too little to end training.
             later = {step: self.plan.schedule.next_evaluation(step)}  # Those picks may move on.
@@ -81,18 +87,30 @@ class Run:
         """Settle the selection. If it `refits`, do so for as many picks as time allows."""
         deadline, validation = self.deadline, self.validation
         predictions, deciding = validation.finish(), validation.deciding
-        criterion = deciding.pool.criterion
-        if criterion.is_slow:  # A greedy rule has followed it all along.
-            self._report.score = criterion.score(deciding.pool.error)
-        else:
-            error = criterion.errors(criterion.reduce(predictions[None]))[0]
-            self._report.score = criterion.score(float(error))
+        self._task = deciding.with_thresholds(predictions)
         deadline.done("selection", "metric", "refit")
         reached = self._refit(rng) if refits else []
-        values = Predictions(deciding.rows.index, self.encoded.task.decode(predictions))
+        if self._task.quantiles or self._task.has_intervals:
+            self._task = deciding.calibrated(predictions, self._offsets(reached, rng))
+        self._report.score = deciding.score(predictions, self._task)
+        values = Predictions(deciding.rows.index, self._task.decode(predictions))
         if refits and deciding is validation.selectors[0]:
             return replace(self._result(reached), out_of_fold=values)
         return replace(self._result(reached), cross_fitted=values)
+
+    def positions(self, selector: Selector) -> np.ndarray:
+        """Return where a selector's rows are in the table."""
+        return np.asarray(np.concatenate([fold.held for fold in self.data.folds])[selector.places])
+
+    def _offsets(self, reached: list[list[Checkpoint]], rng: np.random.Generator) -> np.ndarray:
+        """Return how much higher each output of a refit is than that of the folds' networks."""
+        deciding = self.validation.deciding
+        some = rng.permutation(len(deciding.rows))[:_CALIBRATION_ROWS]
+        rows = self.positions(deciding)[some]
+        if not reached or self.is_forecast or future.are_later(self.encoded.is_later[rows]):
+            return np.zeros(1)
+        final = self._result(reached).ensemble.blend(self.encoded.inputs(rows))
+        return np.asarray(np.median(final - deciding.blended()[:, some], 1, keepdims=True))
 
     def complete(self, result: FitResult, rows: Rows, splits: Sequence[Split]) -> FitResult:
         """Add an out-of-fold prediction for each row of the frame that selection did not need."""
@@ -112,7 +130,7 @@ class Run:
                 selected = [replace(share_weight([item], 1)[at], weight=w) for _, item, w in own]
                 encoder = self.encoded.fold_encoder(at)
                 add(
-                    Ensemble(self.names, encoder, self.encoded.task, selected),
+                    Ensemble(self.names, encoder, self._task, selected),
                     rows.index[split.held],
                 )
         add(result.ensemble, np.arange(len(rows.X)))  # No network has trained on these.
@@ -166,6 +184,7 @@ class Run:
             space=self.plan.space,
             selected=picks,
             n_networks=self._n_networks,
+            calibration=self._task.calibration,
         )
-        ensemble = Ensemble(self.names, self.encoded.encoder, self.encoded.task, selected)
+        ensemble = Ensemble(self.names, self.encoded.encoder, self._task, selected)
         return FitResult(ensemble, replace(self._report, selected=rows), recipe)

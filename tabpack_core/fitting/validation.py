@@ -1,5 +1,7 @@
 """The validation rows' part in a fit: scoring checkpoints, and choosing the ensemble from them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tabpack_core.base.deadline import Deadline, allowance
@@ -9,11 +11,13 @@ from tabpack_core.data.rows import Rows
 from tabpack_core.nn.trainer import PackTrainer
 from tabpack_core.planning import costs
 from tabpack_core.planning.plan import Plan
+from tabpack_core.selection.calibration import calibrate
 from tabpack_core.selection.criteria import MeanLoss, make_criterion
 from tabpack_core.selection.crossfit import PredictionHistory, is_clearly_better, select_by_metric
 from tabpack_core.selection.metrics import Metric
 from tabpack_core.selection.pool import Candidate, Pool
 from tabpack_core.selection.rules import mix
+from tabpack_core.selection.thresholds import MAX_CALLS, choose_odds, lean
 
 Evaluated = tuple[Checkpoint, list[Candidate]]
 """A checkpoint, and its predictions as a candidate of each selector."""
@@ -27,7 +31,8 @@ class Selector:
     """Selects on `rows`, whose predictions are at `places` among a pack's.
 
     The greedy rules follow the metric throughout. The blend follows the loss, and at the end
-    gives way to a choice by the metric if that holds up on unseen rows.
+    gives way to a choice by the metric if that holds up on unseen rows. A metric of labels
+    chooses their thresholds instead, so that the probabilities stay calibrated.
     """
 
     def __init__(
@@ -42,8 +47,12 @@ class Selector:
         self.rows, self.places, self._deadline = rows, places, deadline
         self.target, start = task.encode(rows.y, rows.weights), deadline.elapsed()
         criterion, self._metric = make_criterion(metric, self.target, rows.y), None
+        call = deadline.elapsed() - start if criterion.is_slow else _FAST_ROW * len(rows)
+        self._of_labels = metric if metric and metric.needs == "labels" else None
+        if self._of_labels:
+            deadline.expect("metric", min(MAX_CALLS * call, allowance("metric", deadline.limit)))
+            criterion = MeanLoss(self.target) if plan.selection == "blend" else criterion
         if plan.selection == "blend" and not isinstance(criterion, MeanLoss):
-            call = deadline.elapsed() - start if criterion.is_slow else _FAST_ROW * len(rows)
             if _FIXED_CALLS * call < 2 * (allowed := allowance("metric", deadline.limit)):
                 self._metric = metric
                 choosing = min(_CALLS_PER_MEMBER * len(plan.groups[0]) * call, allowed)
@@ -56,7 +65,7 @@ class Selector:
         """Return the ensemble's predictions. On few rows, its selection has not seen them."""
         pool, proceed = self.pool, self._deadline.begin("selection")
         unseen = self.history.cross_fit(pool.size, proceed) if pool.rule == "blend" else None
-        return _blend(pool.ensemble) if unseen is None else unseen
+        return self.blended() if unseen is None else unseen
 
     def follow_metric(self, incumbent: np.ndarray) -> np.ndarray:
         """Let the metric have its say, and return the predictions of what is then the ensemble."""
@@ -76,6 +85,35 @@ class Selector:
         if choice is not None:
             pool.adopt(candidates, choice[0])
         return incumbent if choice is None else choice[1]
+
+    def with_thresholds(self, predictions: np.ndarray) -> Task:
+        """Return the task, with the thresholds that suit the rows' `predictions`."""
+        task = self.target.task
+        if not self._of_labels or self._deadline.left() <= 0:
+            return task
+        how = self.target, self._of_labels, self._deadline.begin("metric")
+        return replace(task, odds=choose_odds(task.decode(predictions), *how))
+
+    def blended(self) -> np.ndarray:
+        return _blend(self.pool.ensemble)
+
+    def calibrated(self, predictions: np.ndarray, offsets: np.ndarray) -> Task:
+        """Return the task with a calibration, for networks whose outputs are `offsets` higher."""
+        task, own = self.target.task, self.blended()
+        # The ensemble's own spreads, around centres that its selection has not flattered.
+        own += offsets + task.raw_quantiles[2].T @ (predictions - own)
+        return replace(task, calibration=calibrate(own, self.target, self.rows.y))
+
+    def score(self, predictions: np.ndarray, task: Task) -> float:
+        """Return the score of the ensemble's `predictions`, as the calibrated `task` gives them."""
+        criterion, values = self.pool.criterion, task.decode(predictions)
+        if criterion.is_slow and not task.odds:  # A greedy rule has followed it all along.
+            return criterion.score(self.pool.error)
+        if criterion.is_slow:
+            predictions = lean(values, np.array(task.odds)).T[-task.n_scored :]
+        elif task.classes is None:
+            predictions = task.encode(np.sort(values.reshape(len(values), -1)).T, None).values
+        return criterion.score(float(criterion.errors(criterion.reduce(predictions[None]))[0]))
 
 
 class Validation:

@@ -17,22 +17,20 @@ _START_BYTES = 40 * 2**20
 
 def find_hardware(device: str, n_jobs: int | None, memory: int | None = None) -> Hardware:
     """Resolve the user's `device` and `n_jobs`, and pick the precision that is fast there."""
-    target, free = _find_device(device), free_memory()
+    target, free, room = _find_device(device), free_memory(), None
     if target.type == "cuda":
         bfloat16 = torch.cuda.get_device_capability(target)[0] >= 8
         cached = torch.cuda.memory_reserved(target) - torch.cuda.memory_allocated(target)
-        free = torch.cuda.mem_get_info(target)[0] + cached
+        room = torch.cuda.mem_get_info(target)[0] + cached
     else:
         bfloat16 = target.type == "cpu" and _cpu_has_bfloat16()
     name = "cpu" if target.type == "cpu" else str(target)
     return Hardware(
-        name, bfloat16, count_cores(n_jobs), free if memory is None else min(free, memory)
+        name, bfloat16, count_cores(n_jobs), free if memory is None else min(free, memory), room
     )
 
 
 def _find_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         device = torch.device(name)
     except (RuntimeError, TypeError):
@@ -88,7 +86,12 @@ def training_pool(hardware: Hardware, cancel: Callable[[], None]) -> Iterator[Pa
         # Denormals are slow on many CPUs. The flag is per thread, so the caller's stays as it is.
         torch.set_flush_denormal(True)
         with torch.inference_mode():
-            return task(item)
+            try:
+                return task(item)
+            except RuntimeError as error:
+                if "MPS backend out of memory" in str(error):  # It has no type of its own there.
+                    raise torch.OutOfMemoryError(str(error)) from error
+                raise
 
     check_free_memory(_START_BYTES, "A fit")
     workers = hardware.workers if hardware.is_cpu else hardware.cores

@@ -8,10 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tabpack_core.base.blocks import STEP_GAIN
 from tabpack_core.base.table import Layout
-from tabpack_core.nn.batches import Batch
+from tabpack_core.nn.batches import Batch, gather
 
 Tensors = Mapping[str, Tensor]
+# These add in whichever order their threads arrive, which only whole numbers do not show.
+UNORDERED_DEVICES, _FIXED_POINT = {"cuda", "meta"}, 2.0**44
 
 
 class Embedding(ABC):
@@ -54,6 +57,31 @@ class Periodic(Embedding):
         gradients["periodic.frequency"].copy_(d_frequency).mul_(-math.tau)
 
 
+class Steps(Embedding):
+    def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> tuple[Tensor, Tensor]:
+        x = batch.numeric[:, None]
+        # In float32: near a sharp threshold, two large terms cancel.
+        sums = (parameters["steps.slope"] * x).add_(parameters["steps.bias"]).to(out.dtype)
+        steps = sums.mul_(STEP_GAIN).tanh_()
+        out.copy_(steps.flatten(1, 2))
+        return x, steps
+
+    def backward_(self, saved: tuple[Tensor, Tensor], d_out: Tensor, gradients: Tensors) -> None:
+        x, steps = saved
+        d_sums = torch.ops.aten.tanh_backward.grad_input(
+            d_out.view_as(steps), steps, grad_input=steps
+        )
+        gradients["steps.bias"].copy_(d_sums.sum(3, keepdim=True)).mul_(STEP_GAIN)
+        d_slope = d_sums.mul_(x.to(steps.dtype)).sum(3, keepdim=True)
+        gradients["steps.slope"].copy_(d_slope).mul_(STEP_GAIN)
+
+
+class Contrasts(Embedding):
+    def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> None:
+        table, rows = batch.contrasts
+        out.copy_(gather(table, rows)[:, : out.shape[1]])
+
+
 class OneHot(Embedding):
     def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> None:
         shape = (len(out), -1, -1)
@@ -71,12 +99,19 @@ class Levels(Embedding):
         return index
 
     def backward_(self, saved: Tensor, d_out: Tensor, gradients: Tensors) -> None:
-        gradients["levels.vectors"].zero_().scatter_add_(2, saved, d_out.float().view_as(saved))
+        out, values = gradients["levels.vectors"], d_out.float().view_as(saved)
+        if out.device.type not in UNORDERED_DEVICES:
+            out.zero_().scatter_add_(2, saved, values)
+            return
+        sums = out.new_empty(out.shape, dtype=torch.int64).zero_()
+        out.copy_(sums.scatter_add_(2, saved, (values * _FIXED_POINT).long())).div_(_FIXED_POINT)
 
 
 EMBEDDINGS: dict[str, type[Embedding]] = {
     "numeric": Numeric,
     "periodic": Periodic,
+    "steps": Steps,
+    "contrasts": Contrasts,
     "one_hot": OneHot,
     "levels": Levels,
 }

@@ -6,6 +6,7 @@ These are not `torch.optim` classes, which take one rate a tensor and are slow t
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -36,17 +37,19 @@ _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 def orthogonalize(stack: Tensor, coefficients: Coefficients, dtype: torch.dtype) -> Tensor:
     """Push the singular values of each matrix towards one, by Newton-Schulz steps."""
     norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
-    x = stack.mul_(norms.add_(1e-7).reciprocal_()).to(dtype)
-    is_tall = x.shape[1] > x.shape[2]
+    x = stack.div_(norms.add_(1e-7)).to(dtype)
+    (count, *shape), spare = x.shape, x.new_empty(x.shape)
+    gram, factor = (x.new_empty(count, min(shape), min(shape)) for _ in range(2))
     for a, b, c in coefficients:
-        gram = _times_transpose(x.mT if is_tall else x)
-        factor = _times_transpose(gram, beta=b, alpha=c)
-        x = torch.baddbmm(x, x, factor, beta=a) if is_tall else torch.baddbmm(x, factor, x, beta=a)
+        _times_transpose_(gram, x.mT if shape[0] > shape[1] else x)
+        _times_transpose_(factor, gram, beta=b, alpha=c)
+        pair = (x, factor) if shape[0] > shape[1] else (factor, x)
+        x, spare = torch.baddbmm(x, *pair, beta=a, out=spare), x
     return x
 
 
-def _times_transpose(x: Tensor, beta: float = 0, alpha: float = 1) -> Tensor:
-    """Return `alpha * x @ x.mT + beta * x`, which is symmetric: with a `beta`, `x` must be too."""
+def _times_transpose_(out: Tensor, x: Tensor, beta: float = 0, alpha: float = 1) -> None:
+    """Write `alpha * x @ x.mT + beta * x`, which is symmetric: with a `beta`, `x` must be too."""
 
     def block(rows: slice, columns: slice) -> Tensor:
         left, right = x[:, rows], x[:, columns].contiguous().mT
@@ -54,14 +57,21 @@ def _times_transpose(x: Tensor, beta: float = 0, alpha: float = 1) -> Tensor:
             return torch.baddbmm(left[..., columns], left, right, beta=beta, alpha=alpha)
         return torch.bmm(left, right)
 
-    count, size, _ = x.shape
-    if size < _MIRRORED_SIZE or not x.is_cpu:
-        return torch.baddbmm(x, x, x, beta=beta, alpha=alpha) if beta else torch.bmm(x, x.mT)
-    top, bottom, out = slice(size // 2), slice(size // 2, None), x.new_empty(count, size, size)
-    out[:, top] = upper = block(top, slice(None))
-    out[:, bottom, top] = upper[..., bottom].mT
-    out[:, bottom, bottom] = block(bottom, bottom)
-    return out
+    top, bottom = slice(x.shape[1] // 2), slice(x.shape[1] // 2, None)
+    if x.shape[1] >= _MIRRORED_SIZE and x.is_cpu:
+        out[:, top] = upper = block(top, slice(None))
+        out[:, bottom, top] = upper[..., bottom].mT
+        out[:, bottom, bottom] = block(bottom, bottom)
+    elif beta:
+        torch.baddbmm(x, x, x, beta=beta, alpha=alpha, out=out)
+    else:
+        torch.bmm(x, x.mT, out=out)
+
+
+def adamw_corrections(steps: range) -> np.ndarray:
+    """Return [steps, 2]: the factor and the term that make a variance's root AdamW's divisor."""
+    first, second = (1 - beta ** np.array(steps) for beta in (_BETA1, _BETA2))
+    return np.stack([first / np.sqrt(second), first * _EPSILON], 1).astype(np.float32)
 
 
 class OptimizerPack:
@@ -78,6 +88,7 @@ class OptimizerPack:
         fan_ins: Sequence[int],
         coefficients: Coefficients,
         dtype: torch.dtype,
+        interval: int,
     ) -> None:
         stacking, device = weights.stacking, weights.flat.device
         self.gradients, self.momentum, self.variance = (
@@ -94,7 +105,8 @@ class OptimizerPack:
             trio = weights, self.gradients, self.momentum
             scales = [math.sqrt(max(1, m.width / n)) for m, n in zip(members, fan_ins, strict=True)]
             rates = column([member.muon_lr for member in members])
-            keep = 1 - rates * column([member.weight_decay for member in members])
+            keep = (1 - rates * column([member.weight_decay for member in members])) ** interval
+            rates *= interval
             self._stacks.append((*(p["layer0.weight"] for p in trio), rates * column(scales), keep))
             if sizes := stacking.layer_sizes[1:]:
                 rates, keep = (torch.cat([v[:size] for size in sizes]) for v in (rates, keep))
@@ -120,20 +132,22 @@ class OptimizerPack:
         self._rates = rate.flat[tail].clone()
         self._keep = 1 - self._rates * decay.flat[tail]
 
-    def step_(self, step: int) -> None:
-        """Apply and overwrite the gradients. `step` counts from one."""
-        for weights, gradients, momentum, rates, keep in self._stacks:
-            momentum.lerp_(gradients, 1 - _MOMENTUM)
-            nesterov = gradients.lerp_(momentum, _MOMENTUM)
-            update = nesterov.copy_(orthogonalize(nesterov, self._coefficients, self._dtype))
-            weights.mul_(keep).addcmul_(update, rates, value=-1)
-
+    def step_(self, corrections: Tensor) -> None:
+        """Take AdamW's step, given its `adamw_corrections`, and feed Muon's momentum."""
+        if n := self.gradients.n_layer_weights * bool(self._stacks):
+            self.momentum.flat[:n].lerp_(self.gradients.flat[:n], 1 - _MOMENTUM)
         weights, gradients, momentum, variance = self._adamw
         momentum.lerp_(gradients, 1 - _BETA1)
         variance.lerp_(gradients.square_(), 1 - _BETA2)
-        correction = math.sqrt(1 - _BETA2**step)
-        root = torch.sqrt(variance, out=gradients).add_(_EPSILON * correction)
-        update = torch.div(momentum, root, out=root)
+        root = torch.sqrt(variance, out=gradients)
+        torch.addcmul(corrections[1], root, corrections[0], out=root)
         weights.mul_(self._keep).addcmul_(
-            update, self._rates, value=-correction / (1 - _BETA1**step)
+            torch.div(momentum, root, out=root), self._rates, value=-1
         )
+
+    def muon_(self) -> None:
+        """Take Muon's step, after `step_`."""
+        for weights, gradients, momentum, rates, keep in self._stacks:
+            nesterov = gradients.lerp_(momentum, _MOMENTUM)
+            update = nesterov.copy_(orthogonalize(nesterov, self._coefficients, self._dtype))
+            weights.mul_(keep).addcmul_(update, rates, value=-1)

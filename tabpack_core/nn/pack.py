@@ -16,11 +16,7 @@ from tabpack_core.nn.batches import Batch, DeviceTable
 from tabpack_core.nn.embeddings import EMBEDDINGS
 from tabpack_core.nn.parameters import Parameters, Stacking
 
-# Each activation, and its backward pass from the output's gradient and the input.
-ACTIVATIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor, Tensor], Tensor]]] = {
-    "relu": (torch.relu_, lambda d, z: torch.ops.aten.threshold_backward.default(d, z, 0)),
-    "silu": (torch.nn.functional.silu, torch.ops.aten.silu_backward.default),
-}
+_ATEN = torch.ops.aten
 # Values in one chunk of activations when predicting: on a CPU, what stays near the core.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
 CHUNK_ROWS = 128
@@ -30,7 +26,10 @@ CHUNK_ROWS = 128
 class Tape:
     """What a forward pass leaves for the backward pass."""
 
-    masks: Sequence[Tensor] = ()
+    dropout: Callable[[int, Tensor], Tensor] | None = None
+    """Writes a layer's mask."""
+    spare: Tensor | None = None
+    """Of the shape of a layer's output. Buffers that are used again stay in cache."""
     embeddings: list[Any] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
     sums: list[Tensor] = field(default_factory=list)
@@ -49,7 +48,7 @@ class Pack:
             for block, at in self.stacking.blocks.items()
         ]
         (activation,) = {member.activation for member in members}
-        self._activate, self._activate_backward = ACTIVATIONS[activation]
+        self._is_relu = activation == "relu"
         self._layers = [
             (size, f"layer{layer}.weight", f"layer{layer}.bias")
             for layer, size in enumerate(self.stacking.layer_sizes)
@@ -81,10 +80,11 @@ class Pack:
                 finished.append(x[size:])
                 x = x[:size]
             tape.inputs.append(x)
-            tape.sums.append(torch.baddbmm(weights[bias], weights[weight], x))
-            x = self._activate(tape.sums[-1])
-            if tape.masks:
-                x.mul_(tape.masks[layer])
+            tape.sums.append(sums := torch.baddbmm(weights[bias], weights[weight], x))
+            x = sums.relu_() if self._is_relu else sums.sigmoid().mul_(sums)
+            if tape.dropout:
+                tape.spare = x.new_empty(x.shape) if tape.spare is None else tape.spare
+                x.mul_(tape.dropout(layer, tape.spare[:size]))
         if finished:
             x = torch.cat([x, *reversed(finished)])
         tape.inputs.append(x)
@@ -96,12 +96,18 @@ class Pack:
         torch.sum(d_outputs, 2, keepdim=True, out=gradients["head.bias"])
         d_sum = d_outputs.to(weights.flat.dtype)
         gradients["head.weight"].copy_(torch.bmm(d_sum, tape.inputs[-1].mT))
-        d_hidden = torch.bmm(weights["head.weight"].mT, d_sum)
+        d_hidden = torch.bmm(weights["head.weight"].mT, d_sum, out=tape.spare)
         for layer, (size, weight, bias) in reversed(list(enumerate(self._layers))):
             d_layer = d_hidden[:size]
-            if tape.masks:
-                d_layer.mul_(tape.masks[layer])
-            d_sum = self._activate_backward(d_layer, tape.sums[layer])
+            sums = tape.sums[layer]
+            if self._is_relu:
+                # Dropout has zeroed the sums too. Its scale would multiply whole gradients, and
+                # both optimizers ignore that.
+                d_sum = _ATEN.threshold_backward.grad_input(d_layer, sums, 0, grad_input=sums)
+            else:
+                if tape.dropout:
+                    d_layer.mul_(tape.dropout(layer, sums.new_empty(sums.shape)))
+                d_sum = _ATEN.silu_backward.grad_input(d_layer, sums, grad_input=sums)
             gradients[bias].copy_(d_sum.sum(2, keepdim=True))
             gradients[weight].copy_(torch.bmm(d_sum, tape.inputs[layer].mT))
             if layer:

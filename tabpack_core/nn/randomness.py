@@ -30,31 +30,35 @@ def batch_rows(seed: int, shuffle: np.ndarray, start: int, stop: int) -> np.ndar
 
 
 class DropoutMasks:
-    """Masks that are moving windows on each member's own noise.
+    """Masks whose rows are picked from each member's own noise.
 
     Fresh random numbers for every step would cost more than the layer's matmuls.
     """
 
-    _SHIFTS = 2**15
+    _ROWS = 251
 
     def __init__(
         self, members: Sequence[Member], batch_size: int, device: str, dtype: torch.dtype
     ) -> None:
-        self._shape = (max(member.width for member in members), batch_size)
-        size = math.prod(self._shape) + self._SHIFTS
-        self._noise = torch.ones(len(members), size, device=device, dtype=dtype)
+        self._shape = max(m.depth for m in members), max(m.width for m in members)
+        self._noise = torch.ones(len(members), self._ROWS, batch_size, device=device, dtype=dtype)
+        self._starts = np.arange(len(members))[:, None] * self._ROWS
         for noise, member in zip(self._noise, members, strict=True):
             if member.dropout:
-                draws = np.random.default_rng([member.seed, 1]).random(size, np.float32)
+                draws = np.random.default_rng([member.seed, 1]).random(noise.shape, np.float32)
                 noise.copy_(torch.from_numpy(draws >= member.dropout)).div_(1 - member.dropout)
 
-    def at(self, step: int, layer_sizes: Sequence[int]) -> list[Tensor]:
-        """Return a [members, units, rows] mask for each layer."""
-        strides = (self._noise.shape[1], self._shape[1], 1)
-        return [
-            self._noise.as_strided((size, *self._shape), strides, _mix(step, layer) % self._SHIFTS)
-            for layer, size in enumerate(layer_sizes)
-        ]
+    def draw(self, steps: range) -> np.ndarray:
+        """Return the [steps, layers, members, units] picks: a walk with a stride of its own."""
+        depth, width = self._shape
+        mixed = np.array([[_mix(step, layer) >> 1 for layer in range(depth)] for step in steps])
+        first, stride = divmod(mixed[..., None, None], self._ROWS - 1)
+        return np.asarray((first + (stride + 1) * np.arange(width)) % self._ROWS + self._starts)
+
+    def write_(self, picks: Tensor, out: Tensor) -> Tensor:
+        """Write the [members, units, rows] mask for one layer's `picks`."""
+        torch.index_select(self._noise.flatten(0, 1), 0, picks.flatten(), out=out.flatten(0, 1))
+        return out
 
 
 def _mix(first: int, second: int) -> int:

@@ -18,9 +18,10 @@ from tabpack_core.base.table import Layout
 from tabpack_core.base.targets import Task
 from tabpack_core.nn.batches import DeviceTable, Fold
 from tabpack_core.nn.embeddings import Tensors
-from tabpack_core.nn.optimizers import NEWTON_SCHULZ, OptimizerPack
+from tabpack_core.nn.optimizers import NEWTON_SCHULZ, OptimizerPack, adamw_corrections
 from tabpack_core.nn.pack import CHUNK_ROWS, Pack, Tape
 from tabpack_core.nn.parameters import Parameters
+from tabpack_core.nn.program import Program
 from tabpack_core.nn.randomness import DropoutMasks, batch_rows
 
 _STEPS_PER_DRAW = 32
@@ -64,11 +65,10 @@ class TrainingData:
 
     @cached_property
     def rescaling(self) -> np.ndarray:
-        """[2, folds, 1, 1]: the factor and the shift from each fold's outputs to the task's."""
-        own = np.array(
-            [(f.target.task.scale, f.target.task.center - self.task.center) for f in self.folds]
-        )
-        return (own.T / (self.task.scale or 1)).astype(np.float32)[..., None, None]
+        """[2, folds, outputs, 1]: the factors and shifts from each fold's outputs to the task's."""
+        task, scale, tasks = self.task, self.task.scale or 1, [f.target.task for f in self.folds]
+        own = [task.loss.rescale(t.scale / scale, (t.center - task.center) / scale) for t in tasks]
+        return np.stack(own, 1).astype(np.float32)[..., None]
 
     def _send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.hardware.device)
@@ -95,13 +95,20 @@ class PackTrainer:
         self.pack = Pack(networks, data.layout, device, dtype)
         self.weights = Parameters(self.pack.stacking, device)
         self.average = Parameters(self.pack.stacking, device) if rules.averaging else self.weights
+        _ = data.targets  # Now, and not while a step is being recorded.
         fan_ins, steps = [*map(data.fan_in, networks)], NEWTON_SCHULZ[rules.newton_schulz_steps]
         self._optimizer = OptimizerPack(
-            networks, self.weights, fan_ins=fan_ins, coefficients=steps, dtype=dtype
+            networks,
+            self.weights,
+            fan_ins=fan_ins,
+            coefficients=steps,
+            dtype=dtype,
+            interval=rules.muon_interval,
         )
-        transforms = [network.numeric_transform for network in networks]
-        self._offsets = data.table.offsets(transforms, [*range(n_folds)] * len(members))
-        self._masks = None
+        self._offsets = data.table.offsets(networks, [*range(n_folds)] * len(members))
+        self._inputs: list[Tensor] = []
+        self._programs: dict[str, Program] = {}
+        self._masks, self._hiding = None, data.table.hiding(data.batch_size)
         if any(member.dropout for member in members):
             self._masks = DropoutMasks(networks, data.batch_size, device, dtype)
         self._smoothing = None
@@ -132,44 +139,75 @@ class PackTrainer:
         """Return all that a member needs to carry on in another pack."""
         return [parameters.of(self._own(index)) for parameters in self._state]
 
-    def train(self, until: int, proceed: Callable[[], bool] = lambda: True) -> None:
-        """Take steps up to step `until`, asking `proceed` before each."""
+    def train(self, until: int, allow: Callable[[], int] = lambda: 1) -> None:
+        """Take steps up to `until`. `allow` says how many may pass before it is asked again."""
+        allowed = 0
+        try:
+            while self.step < until:
+                steps = range(self.step + 1, min(until, self.step + _STEPS_PER_DRAW) + 1)
+                drawn = [
+                    torch.from_numpy(x).to(self.data.hardware.device) for x in self._draw(steps)
+                ]
+                for inputs in zip(*drawn, strict=True):
+                    if (allowed := allowed - 1 if allowed > 1 else allow()) < 1:
+                        return
+                    self._step(inputs)
+        finally:
+            self._programs, self._inputs = {}, []  # Their memory is for the next pack.
+
+    def _draw(self, steps: range) -> list[np.ndarray]:
+        """Return all that differs between the steps: their rows, corrections and dropout."""
         size = self.data.batch_size
-        while self.step < until:
-            start, stop = self.step * size, min(until, self.step + _STEPS_PER_DRAW) * size
-            orders = [batch_rows(m.seed, fold.shuffle, start, stop) for m, fold in self._networks]
-            batches = np.stack([order.reshape(-1, size) for order in orders], axis=1)
-            for rows in torch.from_numpy(batches).to(self.data.hardware.device):
-                if not proceed():
-                    return
-                self._step(rows)
+        start, stop = (steps.start - 1) * size, steps[-1] * size
+        orders = [batch_rows(m.seed, fold.shuffle, start, stop) for m, fold in self._networks]
+        rows = np.stack([order.reshape(-1, size) for order in orders], axis=1)
+        return [rows, adamw_corrections(steps), *([self._masks.draw(steps)] if self._masks else [])]
 
-    def _step(self, rows: Tensor) -> None:
-        data, pack = self.data, self.pack
+    def _step(self, inputs: Sequence[Tensor]) -> None:
         self.step += 1
-        tape = Tape(self._masks.at(self.step, pack.stacking.layer_sizes) if self._masks else ())
-        pack.use(self.weights)
-        outputs = pack.forward(data.table.batch(rows, self._offsets), rows.shape[1], tape)
-        pack.backward_(
-            tape, self._gradient(outputs, rows + self._offsets[1]), self._optimizer.gradients
-        )
-        self._optimizer.step_(self.step)
-
-        span = data.rules.averaging * self.step
+        self._inputs = self._inputs or [torch.empty_like(own) for own in inputs]
+        for buffer, own in zip(self._inputs, inputs, strict=True):
+            buffer.copy_(own)
+        self._run(self._update)
+        if self.step % self.data.rules.muon_interval == 0:
+            self._run(self._optimizer.muon_)
+        span = self.data.rules.averaging * self.step
         if span and (span <= _STEPS_PER_AVERAGE or self.step % _STEPS_PER_AVERAGE == 0):
             self.average.flat.lerp_(self.weights.flat, min(1.0, _STEPS_PER_AVERAGE / span))
+
+    def _run(self, function: Callable[[], None]) -> None:
+        if function.__name__ in self._programs:
+            self._programs[function.__name__]()
+        else:
+            self._programs[function.__name__] = Program(function)
+
+    def _update(self) -> None:
+        pack, masks, (rows, corrections, *picks) = self.pack, self._masks, self._inputs
+        tape = Tape()
+        if masks:
+            tape.dropout = lambda layer, out: masks.write_(picks[0][layer, : len(out)], out)
+        pack.use(self.weights)
+        batch = self.data.table.batch(rows, self._offsets, self._hiding)
+        outputs = pack.forward(batch, rows.shape[1], tape)
+        gradient = self._gradient(outputs, rows + self._offsets[1])
+        pack.backward_(tape, gradient, self._optimizer.gradients)
+        self._optimizer.step_(corrections)
 
     def _gradient(self, outputs: Tensor, rows: Tensor) -> Tensor:
         """Return the gradient of each network's mean loss by its outputs."""
         loss, (target, weights) = self.data.task.loss, self.data.targets
-        gradient = loss.gradient(outputs, target[rows])
+        gradient = loss.gradient(outputs, target.take(rows))
         if weights is not None:
-            weights = weights[rows][:, None]
-        if self._smoothing is not None:
+            weights = weights.take(rows)[:, None]
+        excess = (
+            None if self._smoothing is None else loss.excess(gradient, outputs, self._smoothing)
+        )
+        if excess is not None:
             # Spread, not dropped: the mean prediction of a skewed target must stay unbiased.
-            excess = loss.excess(gradient, outputs, self._smoothing)
             shares = 1 if weights is None else weights / weights.mean(2, keepdim=True).add_(1e-30)
-            gradient.add_((excess * shares).mean(2, keepdim=True)).sub_(excess)
+            gradient[:, : excess.shape[1]].add_((excess * shares).mean(2, keepdim=True)).sub_(
+                excess
+            )
         if weights is not None:
             gradient.mul_(weights)
         return gradient.div_(rows.shape[1])

@@ -12,6 +12,7 @@ from tabpack_core.base.blocks import input_blocks
 from tabpack_core.base.members import Member
 from tabpack_core.base.network import member_shapes
 from tabpack_core.base.resources import Hardware
+from tabpack_core.base.settings import TrainingRules
 from tabpack_core.base.table import Layout
 from tabpack_core.planning.presets import Problem
 
@@ -20,9 +21,7 @@ _FLOPS = {True: 430e9, False: 105e9}
 SECONDS_PER_ENCODED_CELL = 60e-9
 SECONDS_PER_STATISTIC_CELL = 100e-9
 # The calls of one pass over a pack, whatever its size.
-PACK_SECONDS = 400e-6
-# A guess at how many cores an accelerator stands for.
-_ACCELERATOR_CORES = 32
+PACK_SECONDS = 300e-6
 # A CPU pack of about this many parameters stays in cache, yet spreads the cost of each call.
 PACK_PARAMETERS = 1_000_000
 # The code of torch's kernels, their caches and the workers' heaps.
@@ -35,7 +34,7 @@ _EVALUATION_BYTES = 384 * 2**20
 
 def speed(hardware: Hardware) -> float:
     """Return the core-seconds of work that `hardware` does in a second."""
-    return hardware.cores if hardware.is_cpu else _ACCELERATOR_CORES
+    return hardware.cores if hardware.is_cpu else hardware.rate
 
 
 def count_parameters(member: Member, layout: Layout) -> int:
@@ -56,14 +55,19 @@ def row_seconds(member: Member, layout: Layout, has_bfloat16: bool) -> float:
 
 
 def step_seconds(
-    member: Member, layout: Layout, has_bfloat16: bool, batch_size: int, newton_schulz_steps: int
+    member: Member, layout: Layout, has_bfloat16: bool, batch_size: int, rules: TrainingRules
 ) -> float:
     """Return the core-seconds of one training step."""
     short, long = sorted((member.width, _count_inputs(member, layout)))
     flops = 4 * short**2 * long + 2 * short**3 + 6 * member.width**3 * (member.depth - 1)
-    muon = newton_schulz_steps * flops / _FLOPS[has_bfloat16] if member.optimizer == "muon" else 0
+    count = rules.newton_schulz_steps / rules.muon_interval * (member.optimizer == "muon")
     passes = 2.6 * batch_size * row_seconds(member, layout, has_bfloat16)
-    return 50e-6 + passes + muon + 1.5e-9 * count_parameters(member, layout)
+    return (
+        30e-6
+        + passes
+        + count * flops / _FLOPS[has_bfloat16]
+        + 1.5e-9 * count_parameters(member, layout)
+    )
 
 
 class Footprint(NamedTuple):
@@ -71,10 +75,22 @@ class Footprint(NamedTuple):
 
     host: int
     device: int
+    table: int = 0
+    """The part of the device's that is encoded on the host, and stays there too."""
 
     @property
     def total(self) -> int:
         return self.host + self.device
+
+    def needs(self, hardware: Hardware) -> list[tuple[int, int, str]]:
+        """Return, for each memory, the bytes that are needed, those that are free, and where."""
+        if hardware.device_memory is None:
+            return [(self.total, hardware.memory, "")]
+        there = f" on {hardware.device}"
+        return [
+            (self.host + self.table, hardware.memory, ""),
+            (self.device, hardware.device_memory, there),
+        ]
 
 
 def footprint(
@@ -90,19 +106,17 @@ def footprint(
     layout, folds = problem.layout, problem.n_folds
     n_rows = problem.n_rows + problem.n_validation // folds
     parameters = folds * fmean(count_parameters(member, layout) for member in sample)
-    width = fmean(member.width for member in sample)
     activations = fmean(
         3 * _count_inputs(member, layout) + (member.depth + 2) * member.width for member in sample
     )
     # Weights, their average, gradients, two moments and a working copy; then the dropout noise.
-    running = 24 * parameters + (2 if hardware.has_bfloat16 else 4) * folds * (
-        width * batch_size + 2**15
-    )
+    running = 24 * parameters + (2 if hardware.has_bfloat16 else 4) * folds * (251 * batch_size)
     # Only one pack a worker is in mid-step, or exists twice while it is regrouped.
     in_step = min(size, hardware.workers * math.ceil(PACK_PARAMETERS / parameters))
-    scratch = 32 * parameters + 6 * folds * batch_size * (activations + 3 * layout.n_outputs)
+    scratch = 38 * parameters + folds * batch_size * (8 * activations + 12 * layout.n_outputs)
     views = folds * (12 + 4 * layout.n_statistics)
-    device = n_rows * (layout.row_bytes(n_transforms) + views) + size * running
+    table = n_rows * (layout.row_bytes(n_transforms) + views)
+    device = table + size * running
     device += in_step * scratch if hardware.is_cpu else size * scratch + _EVALUATION_BYTES
 
     checkpoint = 4 * parameters + 8 * problem.n_validation * (layout.n_outputs + 1)
@@ -110,4 +124,4 @@ def footprint(
     bookkeeping = n_rows * (48 + 24 * folds + 128 * len(layout.level_counts)) + 9000 * n_columns
     library = _LIBRARY_BYTES + min(in_step, 32) * _KERNEL_BYTES * hardware.has_bfloat16
     host = library + bookkeeping + (2 * count + 1.5 * size) * checkpoint
-    return Footprint(int(host), int(device))
+    return Footprint(int(host), int(device), int(table))

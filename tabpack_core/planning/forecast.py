@@ -15,7 +15,7 @@ from tabpack_core.data.pairs import max_pairs
 from tabpack_core.data.rows import Rows
 from tabpack_core.planning.costs import Footprint
 from tabpack_core.planning.folds import plan_folds
-from tabpack_core.planning.plan import make_plan, plan_rows
+from tabpack_core.planning.plan import make_plan, plan_encoding, plan_rows
 from tabpack_core.planning.presets import PRESETS, Problem
 
 _SAMPLE_CELLS = 500_000
@@ -31,15 +31,14 @@ def forecast_footprint(
     is_bagged: bool,
 ) -> Footprint:
     """In a bag, any validation rows alone select, and without them every row is held in turn."""
-    n_outputs, rng = task.loss.n_outputs, np.random.default_rng(0)
+    n_outputs, rng = task.n_scored, np.random.default_rng(0)
     most, most_held = plan_rows(settings, hardware, limit, X.shape[1], n_outputs)
     n_rows, n_held = int(min(len(X), most)), int(min(n_validation, most_held))
     rows = rng.choice(len(X), min(n_rows, max(_SAMPLE_CELLS // X.shape[1], 100)), replace=False)
     sample, deadline = Rows(X, np.sort(rows), np.zeros(len(rows)), None), Deadline(None)
     preset, (kinds, _) = PRESETS[settings.preset], find_columns(X, sample.index, deadline)
-    columns = TrainingColumns(
-        sample, kinds, [], replace(preset.encoding, finds_copies=False), rng, deadline
-    )
+    rules = replace(plan_encoding(settings, n_rows, limit), finds_copies=False)
+    columns = TrainingColumns(sample, kinds, [], rules, rng, deadline)
     problem = Problem(columns.least_layout(task), n_rows, n_held, task.classes is None)
     needs_all = is_bagged and not n_validation
     if not n_validation or (not is_bagged and (preset.has_folds or settings.cv)):

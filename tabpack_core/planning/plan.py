@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from tabpack_core.base.deadline import allowance
-from tabpack_core.base.members import Member, check_space
+from tabpack_core.base.members import KINDS, Member, check_space
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
+from tabpack_core.data.encoding import EncodingRules
 from tabpack_core.planning import costs
 from tabpack_core.planning.presets import PRESETS, Problem
 from tabpack_core.planning.sampling import draw_members
@@ -25,6 +26,7 @@ from tabpack_core.planning.schedule import Patience, Schedule
 _MAX_MEMBERS = 32
 _UNLIMITED_WORK = 200.0
 _MEMORY_SHARE = 0.8
+_MAX_CONTRAST_CELLS = 10_000_000
 # Where the plan chooses a group's size, this holds its memory to about a gigabyte.
 GROUP_PARAMETERS = 12_000_000
 
@@ -49,6 +51,19 @@ def plan_transforms(settings: Settings) -> list[str]:
     drawn = (settings.space or {}).get("numeric_transform", PRESETS[settings.preset].transforms)
     listed = [member.get("numeric_transform") for member in settings.members or [{}]]
     return sorted({name for name in listed if name} | set(drawn if None in listed else ()))
+
+
+def plan_encoding(settings: Settings, n_rows: int, limit: float | None) -> EncodingRules:
+    """Return the preset's rules, with the contrasts that some member may use and time affords."""
+    preset = PRESETS[settings.preset]
+    drawn = max(
+        (settings.space or {}).get("contrasts", [preset.contrasts * (not settings.members)])
+    )
+    wanted = max(member.get("contrasts", drawn) for member in settings.members or [{}])
+    cells = min(
+        _MAX_CONTRAST_CELLS, allowance("encoding", limit) / 4 / costs.SECONDS_PER_ENCODED_CELL
+    )
+    return replace(preset.encoding, max_contrasts=min(wanted, int(cells / n_rows)))
 
 
 def plan_rows(
@@ -109,14 +124,14 @@ class Sizing:
         self, rng: np.random.Generator, given: Sequence[Mapping[str, Any]] = ()
     ) -> list[Member]:
         """Return the `given` members, or else the user's, with all that they leave out drawn."""
-        given = given or self._settings.members or []
+        plain = {name: 0 for name in KINDS if name not in (self._settings.space or {})}
+        given = given or [plain | dict(own) for own in self._settings.members or []]
         return [replace(m, **own) for m, own in zip(self.draw(len(given), rng), given, strict=True)]
 
     def step_seconds(self, sample: Sequence[Member]) -> float:
         """Return the mean core-seconds of one network's step."""
         sizes = self._problem.layout, self._hardware.has_bfloat16, self.batch_size
-        steps = self._preset.rules.newton_schulz_steps
-        return fmean(costs.step_seconds(member, *sizes, steps) for member in sample)
+        return fmean(costs.step_seconds(member, *sizes, self._preset.rules) for member in sample)
 
     def count_affordable(self, sample: Sequence[Member]) -> int:
         """Return how many members can each have a fair trial in the first part of the budget."""
@@ -152,7 +167,7 @@ def make_plan(
     # Only now, so that free memory has no say in who the members are.
     n_transforms = len(plan_transforms(settings))
     footprint = partial(costs.footprint, sample, problem, hardware, batch_size, n_transforms)
-    size, count = _fit_in_memory(footprint, count, hardware.memory, is_open_ended)
+    size, count = _fit_in_memory(footprint, count, hardware, is_open_ended)
 
     is_bounded = limit or settings.max_steps or not preset.bounds_work
     return Plan(
@@ -173,27 +188,29 @@ def plan_refit(
     """Return how many of the `members` can train at once."""
     n_transforms = len({member.numeric_transform for member in members})
     footprint = partial(costs.footprint, members, problem, hardware, batch_size, n_transforms)
-    return _fit_in_memory(footprint, len(set(members)), hardware.memory, is_open_ended=False)[0]
+    return _fit_in_memory(footprint, len(set(members)), hardware, is_open_ended=False)[0]
 
 
 def _fit_in_memory(
     footprint: Callable[[int, int], costs.Footprint],
     count: int,
-    memory: int,
+    hardware: Hardware,
     is_open_ended: bool,
 ) -> tuple[int, int]:
     """Shrink the groups, and with them the number of members if that is ours to choose."""
-    size, allowed = count, _MEMORY_SHARE * memory
-    while footprint(size, count).total > allowed:
-        if size > 1:
-            size = size * 3 // 4
-            count = size if is_open_ended else count
-        else:
+    size = count
+    while short := [
+        n for n in footprint(size, count).needs(hardware) if n[0] > _MEMORY_SHARE * n[1]
+    ]:
+        if size == 1:
+            needed, free, where = short[0]
             raise MemoryError(
-                f"This fit needs {footprint(1, count).total / 2**20:,.0f} MiB even with one member "
-                f"at a time, but {allowed / 2**20:,.0f} MiB is free for it. Use fewer rows or "
+                f"This fit needs {needed / 2**20:,.0f} MiB{where} even with one member at a time, "
+                f"but {_MEMORY_SHARE * free / 2**20:,.0f} MiB is free for it. Use fewer rows or "
                 "columns, or lower n_members, or the space's width or d_embedding."
             )
+        size = size * 3 // 4
+        count = size if is_open_ended else count
     return size, count
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from tabpack_core.base.settings import TrainingRules
 from tabpack_core.base.table import Layout
 from tabpack_core.data.encoding import EncodingRules
+from tabpack_core.data.formulas import MAX_CONTRASTS
 from tabpack_core.planning.schedule import Patience, Schedule
 
 # Written by benchmarks/member_order.py.
@@ -36,9 +37,12 @@ class Preset:
 
     encoding: EncodingRules
     transforms: tuple[str, ...]
+    contrasts: int
+    """The most that a member of its own has."""
     rules: TrainingRules
-    trains_median: bool
-    """Whether a metric that needs the median changes the loss."""
+    follows_metric: bool
+    """Whether a metric that needs the median, or positive values, changes the loss."""
+    has_intervals: bool
     has_folds: bool
     """Whether a fit without validation rows may use folds, and refits its picks on all rows."""
     n_members: int | None
@@ -87,13 +91,15 @@ def _auto_space(problem: Problem, work: float, has_embeddings: bool) -> dict[str
         "dropout": (0, 0.15 if problem.is_regression else 0.4),
         "numeric_transform": ["quantile", "quantile", "robust"],
         "d_embedding": d_embedding if d_embedding > 1 else 0,
-        "sigma": (0.02, 10),
+        "sigma": (0.02, 4),
+        "sharpness": {"choices": [0, 0, 0, 2, 5, 16]},
+        "contrasts": {"choices": [0, MAX_CONTRASTS]},
         "d_level": {"choices": [0, 4]},
         "gates": ["closed", "closed", "open"],
         "smoothing": (0, 0.12) if problem.n_rows < _FEW_ROWS else 0,
         "muon_lr": (4e-3, 0.06),
-        "adamw_lr": (1.5e-3, 0.025),
-        "weight_decay": (2e-3, 0.2) if problem.is_regression else (0.01, 1),
+        "adamw_lr": (2.5e-3, 0.028),
+        "weight_decay": (0.01, 0.4) if problem.is_regression else (0.025, 1),
     }
 
 
@@ -122,11 +128,20 @@ def _auto_schedule(problem: Problem, batch_size: int) -> Schedule:
 PRESETS = {
     "auto": Preset(
         encoding=EncodingRules(
-            32, max_levels=None, flags_missing=True, finds_copies=True, finds_levels=True
+            32,
+            max_levels=None,
+            flags_missing=True,
+            finds_copies=True,
+            finds_levels=True,
+            derives=True,
         ),
         transforms=("quantile", "robust"),
-        rules=TrainingRules(newton_schulz_steps=3, averaging=0.15, starts_at_constant=True),
-        trains_median=True,
+        contrasts=MAX_CONTRASTS,
+        rules=TrainingRules(
+            newton_schulz_steps=3, averaging=0.15, starts_at_constant=True, muon_interval=2
+        ),
+        follows_metric=True,
+        has_intervals=True,
         has_folds=True,
         n_members=None,
         space=_auto_space,
@@ -141,11 +156,18 @@ PRESETS = {
     # Sections 3.7 and F.3 of the paper, with the details of its published runs.
     "paper": Preset(
         encoding=EncodingRules(
-            4096, max_levels=4096, flags_missing=False, finds_copies=False, finds_levels=False
+            4096,
+            max_levels=4096,
+            flags_missing=False,
+            finds_copies=False,
+            finds_levels=False,
+            derives=False,
         ),
         transforms=("noisy_quantile",),
+        contrasts=0,
         rules=TrainingRules(newton_schulz_steps=5, padded_embedding=32),
-        trains_median=False,
+        follows_metric=False,
+        has_intervals=False,
         has_folds=False,
         n_members=64,
         space=_paper_space,

@@ -54,7 +54,7 @@ class MeanLoss(Criterion):
             return self._mean(self.loss.by_row(reduced))
 
     def score(self, error: float) -> float:
-        return self.target.task.scale * self.loss.score(error)
+        return self.loss.score(error, self.target.task.scale)
 
 
 class _Accuracy(Criterion):

@@ -24,7 +24,7 @@ class PredictionHistory:
     """Every checkpoint's validation predictions, kept only while the validation set is small."""
 
     def __init__(self, target: Target) -> None:
-        n_values = len(target) * target.task.loss.n_outputs
+        n_values = len(target) * target.task.n_scored
         self._is_kept = 2 * _PARTS <= len(target) <= _MAX_ROWS and n_values <= _MAX_VALUES
         self._target = target
         self._predictions: dict[int, list[np.ndarray]] = defaultdict(list)
@@ -51,7 +51,7 @@ class PredictionHistory:
         for part in range(_PARTS):
             predictions, others = np.stack(candidates[part]), np.flatnonzero(parts != part)
             criterion = MeanLoss(target[others])
-            weights, _ = blend(criterion.reduce(predictions[..., others]), criterion, size, proceed)
+            weights, _ = blend(loss.reduce(predictions)[..., others], criterion, size, proceed)
             cross_fitted[:, parts == part] = mix(weights, predictions[..., parts == part])
         return cross_fitted
 

@@ -12,7 +12,9 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 from tabpack_core.base.targets import Task
 
 Score = Callable[[np.ndarray, np.ndarray, np.ndarray | None], float]
-Needs = Literal["values", "median", "probabilities", "ranks", "labels", "likeliest label"]
+Needs = Literal[
+    "values", "median", "positive values", "probabilities", "ranks", "labels", "likeliest label"
+]
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Metric:
         # Of the usual errors, only the absolute ones are least at this target's median.
         y = np.array([0.1, 2, 2, 2, 2, 2, 30])
         best, *others = (ask(y, np.full(len(y), guess)) for guess in (2.0, 1.8, 2.2))
+        if math.isfinite(best) and not math.isfinite(ask(y, 0 * y)):
+            return cls(name, score, "positive values")
         return cls(name, score, "median" if all(best > other for other in others) else "values")
 
 

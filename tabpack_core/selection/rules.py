@@ -13,7 +13,7 @@ Choice = tuple[np.ndarray, float]
 
 # Candidates are scored together, as many as stay in cache.
 _BATCH_VALUES = 2**17
-_PRIOR_STRENGTH = 3.0
+_PRIOR_STRENGTH = 2.0
 _PRIOR_POWER = 3.0
 _BLEND_STEPS = 40
 

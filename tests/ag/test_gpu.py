@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="No CUDA d
 def test_a_whole_or_a_shared_card_trains_the_model(fit, share):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    predictor = fit(settings={"ag.num_gpus": share})
+    X, y = make_table(2000)  # A smaller one would stay on the CPU.
+    predictor = fit(table=X.assign(y=y), settings={"ag.num_gpus": share})
     assert torch.cuda.max_memory_allocated() > before
     X, y = make_table(seed=1)
     assert relative_rmse(predictor.predict(X), y) < 0.4

@@ -99,12 +99,17 @@ def test_importing_does_not_import_torch():
 
 
 def test_a_compiled_stack_predicts_the_same_after_loading(stacked, tmp_path, monkeypatch):
-    X = make_table(50, seed=1)[0].assign(colour=["new", None, "red", "blue", "green"] * 10)
+    X = make_table(30, seed=1)[0].assign(colour=["new", None, "red", "blue", "green"] * 6)
     expected = stacked.predict_proba_multi(X)
     stacked.clone(str(tmp_path / "copy"), return_clone=True).compile("all", compiler_configs=ONNX)
-    monkeypatch.delattr(Ensemble, "predict")
     compiled = TabularPredictor.load(str(tmp_path / "copy"))
+    with monkeypatch.context() as patch:  # Until it is persisted, it would build one for each call.
+        patch.delattr("tabpack_core.export.runtime.build_model")
+        for _ in range(2):
+            compiled.predict_proba_multi(X)
     compiled.persist("all")
+    compiled.predict_proba_multi(X)
+    monkeypatch.delattr(Ensemble, "predict")
     for name, probabilities in compiled.predict_proba_multi(X).items():
         np.testing.assert_allclose(probabilities, expected[name], atol=1e-4)
     assert inspection.members(compiled).equals(inspection.members(stacked))

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from autogluon.common.utils.resource_utils import ResourceManager
 from autogluon.core.metrics import METRICS, make_scorer
 from autogluon.core.utils.exceptions import TimeLimitExceeded
 from autogluon.features import AutoMLPipelineFeatureGenerator
@@ -15,7 +16,7 @@ from autogluon.tabular import TabularPredictor
 from autogluon.tabular.testing import FitHelper
 from scores import mean_prediction
 from sklearn.model_selection import KFold, TimeSeriesSplit
-from tables import QUICK, SEPARATE, make_table, relative_rmse
+from tables import QUICK, SEPARATE, make_days, make_reviews, make_table, relative_rmse
 
 from tabpack_ag import TabPackModel, with_tabpack
 from tabpack_ag.search_space import search_space
@@ -82,6 +83,55 @@ def test_a_stacker_reads_other_models_but_no_tabpack_beside_the_columns(fit, has
     assert ("a" in names) == has_columns
     assert ("TabPack_BAG_L1" in names) != has_columns
     assert np.isfinite(predictor.predict(X_new, model="TabPack_BAG_L2")).all()
+
+
+def test_a_date_is_read_as_a_time_in_whichever_unit(fit):
+    table, target, expected = make_days()
+    table["day"] = table["day"].dt.as_unit("s")
+    predictor = fit(
+        table=table[:4000].assign(y=target[:4000]), settings={"cv": 2, "max_steps": 200}
+    )
+    assert sorted(load(predictor).model.names) == ["a", "day"]
+    later = predictor.predict(table[4100:])
+    assert relative_rmse(later, expected[4100:]) < 0.3
+    np.testing.assert_allclose(predictor.predict(table[4100:].astype({"day": str})), later, 0, 1e-5)
+
+
+def test_a_date_that_stands_for_never_does_not_change_its_neighbours(fit):
+    table, target, _ = make_days(500)
+    table["day"] = (
+        table["day"].dt.as_unit("us").mask(table.index % 3 > 0, np.datetime64("9999-12-31"))
+    )
+    predictor = fit(table=table.assign(y=target), settings=TINY)
+    assert load(predictor).model.encoder.calendars[0].start == 19_000 * 86_400
+    alone = [predictor.predict(table[at : at + 1]).item() for at in (0, 1)]
+    np.testing.assert_allclose(alone, predictor.predict(table)[:2], atol=1e-5)
+
+
+def test_many_ngrams_are_read_as_one_text(fit):
+    table, labels = make_reviews()
+    predictor = fit("binary", table[:1000].assign(y=labels[:1000]), {"cv": 2})
+    assert len(load(predictor).features) > 100 > 10 * len(load(predictor).model.encoder.texts) > 0
+    assert len(load(predictor).model.names) < 30
+    assert (predictor.predict(table[1000:]) == labels[1000:]).mean() > 0.85
+
+
+def test_the_loss_is_a_hyperparameter_that_a_refit_keeps(fit):
+    predictor = fit(table=X.assign(y=np.exp(y / 4)), settings={"loss": "tweedie"}, refit_full=True)
+    assert load(predictor, "TabPack_FULL").model.task.power == 1.5
+    assert relative_rmse(predictor.predict(X_new, model="TabPack_FULL"), np.exp(y_new / 4)) < 0.6
+    with pytest.raises(ValueError, match="not for classes"):
+        fit("binary", settings={"loss": "poisson"})
+
+
+@pytest.mark.parametrize(
+    ("num_gpus", "has", "expected"), [(0, "cuda", "cpu"), (0.5, "cuda", "auto"), (1, "mps", "mps")]
+)
+def test_a_gpu_that_autogluon_grants_is_reached(monkeypatch, num_gpus, has, expected):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: has == "cuda")
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: has == "mps")
+    assert ResourceManager.get_gpu_count_torch() == 1 or has == "cuda"
+    assert make_model("regression", "rmse")._choose_device(num_gpus) == expected
 
 
 def test_a_moved_predictor_gives_the_same_predictions_in_a_fresh_process(fit):

@@ -20,6 +20,7 @@ from tabpack_core.archive.migrations import MIGRATIONS
 from tabpack_core.base.members import Member
 from tabpack_core.base.network import member_shapes
 from tabpack_core.base.targets import Task
+from tabpack_core.data.calendar import Calendar
 from tabpack_core.data.columns import Column
 from tabpack_core.data.levels import Category
 from tabpack_core.export import to_onnx
@@ -36,11 +37,21 @@ def test_models_saved_by_earlier_releases_predict_as_they_did(name):
     np.testing.assert_allclose(predictions, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["v2_auto_pairs", "v3_regressor", "v4_regressor"])
+@pytest.mark.parametrize("name", ["v2_auto_pairs", "v3_regressor", "v4_regressor", "v5_regressor"])
 def test_a_model_saved_with_statistics_predicts_as_it_did(name):
     ensemble = Ensemble.load(SAVED / f"{name}.npz")
     expected = json.loads((SAVED / f"{name}.json").read_text())
     np.testing.assert_allclose(ensemble.predict(expected["rows"]), expected["values"], atol=1e-5)
+
+
+def test_a_model_saved_with_intervals_gives_them_as_it_did():
+    ensemble = Ensemble.load(SAVED / "v5_regressor.npz")
+    expected = json.loads((SAVED / "v5_regressor.json").read_text())
+    ends = ensemble.predict_interval(expected["rows"])
+    np.testing.assert_allclose(ends, expected["intervals"], atol=1e-4)
+    np.testing.assert_allclose(
+        ensemble.explain(expected["rows"]).sum(axis=1), expected["values"], 0, 1e-4
+    )
 
 
 def test_an_estimator_pickled_by_an_earlier_release_opens_whole():
@@ -76,7 +87,7 @@ def test_a_saved_model_holds_the_selected_members_and_little_else():
     settings = QUICK | {"n_members": 12, "max_steps": 10, "max_ensemble_size": 2}
     model = TabPackRegressor(**settings).fit(X, y)
     model.predict(X[:1])
-    layout = model.ensemble_.encoder.layout(1)
+    layout = model.ensemble_.encoder.layout(model.ensemble_.task.loss.n_outputs)
     shapes = [member_shapes(item.member, layout) for item in model.ensemble_.selected]
     weights = 4 * sum(np.prod(shape) for own in shapes for shape in own.values())
     saved = pickle.dumps(model)
@@ -121,6 +132,7 @@ def test_the_schema_lists_every_field_of_what_is_saved():
     for kind, form in [
         (Member, schema.MEMBER),
         (Task, schema.TASK),
+        (Calendar, schema.CALENDAR),
         (Column, schema.NUMERIC_COLUMN),
     ]:
         assert {field.name for field in fields(kind) if field.compare} == form.keys()
@@ -142,12 +154,14 @@ def test_a_failed_write_keeps_the_old_file(ensemble, write, monkeypatch, tmp_pat
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
 
-def test_an_archive_with_any_array_missing_cut_or_not_finite_is_refused(ensemble):
-    ensemble.save("model.npz")
+@pytest.mark.parametrize("is_new", [False, True])
+def test_an_archive_with_any_array_missing_cut_or_not_finite_is_refused(ensemble, is_new):
+    (Ensemble.load(SAVED / "v5_regressor.npz") if is_new else ensemble).save("model.npz")
     arrays = dict(np.load("model.npz"))
     for name, value in arrays.items():
         others = {key: own for key, own in arrays.items() if key != name}
-        for change in ({}, {name: value[..., :-1]}, {name: value * np.nan}):
+        changes = {}, {name: value[..., :-1]}, {name: value * np.nan}
+        for change in changes[: 3 - (name == "background/values")]:  # Those may be missing.
             np.savez("damaged.npz", **others, **change)
             with pytest.raises(ValueError, match="damaged"):
                 Ensemble.load("damaged.npz")

@@ -123,20 +123,21 @@ def test_onnxruntime_alone_predicts_as_we_do(preset, problem):
 
 
 @pytest.mark.parametrize(("transform", "activation"), list(product(TRANSFORMS, ACTIVATIONS)))
-def test_every_kind_of_member_exports(transform, activation):
+@pytest.mark.parametrize(("sharpness", "lacking"), [(0, "steps"), (20, "periodic")])
+def test_every_kind_of_member_exports(transform, activation, sharpness, lacking):
     member = {"numeric_transform": transform, "activation": activation, "d_level": 4, "sigma": 5}
     settings = BRIEF | {
         "n_members": 1,
         "max_steps": 1,
         "max_ensemble_size": 1,
-        "members": [member | {"depth": 3}],
+        "members": [member | {"depth": 3, "contrasts": 16, "sharpness": sharpness}],
     }
     X, y = rich_table()
     ensemble = TabPackRegressor(**settings).fit(X, y).ensemble_
     # Gates and level vectors start at zero, where a mistake in their inputs would not show.
     (item,), rng = ensemble.selected, np.random.default_rng(0)
     noisy = {k: v + 0.2 * rng.standard_normal(v.shape, "f") for k, v in item.parameters.items()}
-    assert all(f"{block.name}.weight" in noisy for block in BLOCKS)
+    assert [block.name for block in BLOCKS if f"{block.name}.weight" not in noisy] == [lacking]
     ensemble = replace(ensemble, selected=[replace(item, parameters=noisy)])
     rows = awkward_rows(pd.concat([rich_table(seed=1)[0], X]))
     expected = ensemble.predict(rows)
@@ -204,7 +205,7 @@ def test_the_file_stands_alone_and_uses_standard_operators(regressor, tmp_path):
     assert {node.domain for node in onnx.load("model").graph.node} == {"", "ai.onnx.ml"}
 
 
-@pytest.mark.parametrize("function", [np.tanh, np.cumsum, bool])
+@pytest.mark.parametrize("function", [np.arctan, np.cumsum, bool])
 def test_an_operation_that_cannot_be_traced_is_refused(function):
     with pytest.raises(NotImplementedError, match=rf"{function.__name__} has no ONNX|branch"):
         function(graph.Graph(["x"]).input(0, float))
@@ -232,8 +233,10 @@ def test_a_compiled_ensemble_takes_frames_and_survives_pickling():
     X, y = rich_table("multiclass")
     ensemble = TabPackClassifier(**BRIEF).fit(X, y).ensemble_
     rows, compiled = awkward_rows(X).iloc[:, ::-1], CompiledEnsemble(ensemble)
-    for count in (1, 100, len(rows)):
-        assert_close(compiled.predict(rows[:count]), ensemble.predict(rows[:count]))
+    for _ in range(2):
+        for count in (1, 1, 30, len(rows)):
+            assert_close(compiled.predict(rows[:count]), ensemble.predict(rows[:count]))
+        assert "session" in vars(compiled)
         compiled = pickle.loads(pickle.dumps(compiled))
 
 

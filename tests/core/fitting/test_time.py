@@ -37,7 +37,7 @@ def clock(monkeypatch):
 
     def timed_step(trainer, rows):
         clock.now += (clock.step if clock.n_steps else clock.first_step) * len(trainer.members)
-        clock.now += clock.network_step * len(rows)
+        clock.now += clock.network_step * len(rows[0])
         clock.n_steps += 1
         step(trainer, rows)
 

@@ -74,6 +74,13 @@ def test_a_card_without_bfloat16_agrees_with_the_cpu_in_float32(monkeypatch):
 
 
 @needs_cuda
+def test_a_seed_gives_the_same_bits_with_level_vectors():
+    X, y = make_table(2000)
+    model = TabPackRegressor(**QUICK | {"space": {"d_level": 4}}, device="cuda")
+    np.testing.assert_array_equal(model.fit(X, y).predict(X), model.fit(X, y).predict(X))
+
+
+@needs_cuda
 def test_a_chosen_card_does_the_work():
     last = torch.cuda.device_count() - 1
     torch.cuda.init()

@@ -6,45 +6,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from packs import BATCH, CPU, MIXED, ROWS, STEPS, TASKS, TRANSFORMS, make_data
 from torch import nn
 from torch.nn import functional as F
 
+from tabpack_core.base.losses import INTERVAL_LEVELS
 from tabpack_core.base.members import Member
 from tabpack_core.base.network import Network, share_weight
-from tabpack_core.base.resources import Hardware
-from tabpack_core.base.settings import TrainingRules
-from tabpack_core.base.table import Inputs, Layout, Table
+from tabpack_core.base.table import Inputs
 from tabpack_core.base.targets import Task
-from tabpack_core.nn.batches import DeviceTable, Fold
+from tabpack_core.nn.batches import Fold
 from tabpack_core.nn.devices import torch_threads
 from tabpack_core.nn.optimizers import FIVE_STEPS, THREE_STEPS, orthogonalize
 from tabpack_core.nn.pack import Pack
 from tabpack_core.nn.randomness import DropoutMasks, batch_rows
-from tabpack_core.nn.trainer import PackTrainer, TrainingData
-
-CPU = "cpu"
-ROWS, BATCH, STEPS = 100, 32, 6
-TRANSFORMS = ("quantile", "robust")
-TASKS = {
-    "regression": Task(),
-    "binary": Task(classes=[0, 1]),
-    "multiclass": Task(classes=[0, 1, 2]),
-    "quantile": Task(quantiles=[0.1, 0.5, 0.8]),
-}
-MIXED = [
-    Member(depth=3, width=24, d_embedding=4, sigma=1.0, dropout=0.3, muon_lr=0.02, seed=1),
-    Member(depth=2, width=48, d_embedding=8, d_level=2, gates="open", weight_decay=0.5, seed=2),
-    Member(
-        depth=2,
-        width=16,
-        d_embedding=0,
-        numeric_transform="robust",
-        adamw_lr=0.01,
-        smoothing=0.1,
-        seed=3,
-    ),
-    Member(depth=1, width=40, d_embedding=3, d_level=3, dropout=0.1, adamw_lr=0.004, seed=4),
-]
+from tabpack_core.nn.trainer import PackTrainer
 
 
 @pytest.fixture(autouse=True)
@@ -53,21 +29,8 @@ def one_thread():
         yield
 
 
-def make_data(task, has_bfloat16=False, averaging=0.0, device=CPU):
-    rng = np.random.default_rng(0)
-    table = Table(
-        TRANSFORMS,
-        rng.normal(size=(2, ROWS, 3)).astype(np.float32),
-        rng.integers(0, [4, 3], (ROWS, 2)).astype(np.int8),
-        rng.integers(0, [5, 7], (ROWS, 2)).astype(np.int16),
-    )
-    y = rng.integers(len(task.classes), size=ROWS) if task.classes else rng.normal(size=ROWS)
-    every, weights = np.arange(ROWS), rng.uniform(0.5, 2, ROWS)
-    folds = [Fold(every, rng.permutation(ROWS), task.encode(y, weights), every, [])]
-    layout = Layout(3, (3, 2), (5, 7), task.loss.n_outputs)
-    rules = TrainingRules(5, averaging, padded_embedding=8)
-    hardware = Hardware(device, has_bfloat16, 1, 2**30)
-    return TrainingData(DeviceTable(table, device), folds, task, layout, BATCH, rules, hardware)
+def categories_and_contrasts(table):
+    return [x.numpy().T for x in (table.slots, table.levels, table.contrasts)]
 
 
 class PlainMLP(nn.Module):
@@ -76,14 +39,15 @@ class PlainMLP(nn.Module):
     def __init__(self, member, start):
         super().__init__()
         self.member = member
-        self.blocks = [
-            b for b in ("numeric", "periodic", "one_hot", "levels") if f"{b}.beta" in start
-        ]
+        names = "numeric", "periodic", "steps", "contrasts", "one_hot", "levels"
+        self.blocks = [name for name in names if f"{name}.beta" in start]
         self.own = nn.ParameterDict()
         for name, value in start.items():
             block, part = name.split(".")
             if block in self.blocks and part != "weight":
-                embedded = block == "periodic" or (block == "numeric" and member.d_embedding)
+                embedded = block in ("periodic", "steps") or (
+                    block == "numeric" and member.d_embedding
+                )
                 is_fixed = part in ("alpha", "beta") and member.gates == "embedded" and not embedded
                 self.own[f"{block}_{part}"] = nn.Parameter(value.clone(), not is_fixed)
         start = start | {"layer0.weight": torch.cat([start[f"{b}.weight"] for b in self.blocks], 1)}
@@ -106,6 +70,10 @@ class PlainMLP(nn.Module):
         if "periodic" in self.blocks:
             turns = own["periodic_frequency"][..., 0] * x[:, None] + own["periodic_bias"][..., 0]
             inputs["periodic"] = torch.cos(2 * math.pi * turns).flatten(1)
+        if "steps" in self.blocks:
+            sums = own["steps_slope"][..., 0] * x[:, None] + own["steps_bias"][..., 0]
+            inputs["steps"] = torch.tanh(4 * sums).flatten(1)
+        inputs["contrasts"] = table.contrasts[rows, : self.member.contrasts]
         if "levels" in self.blocks:
             codes = table.levels[rows].long() + torch.tensor([0, 5])
             inputs["levels"] = F.embedding(codes, own["levels_vectors"].T).mT.flatten(1)
@@ -117,6 +85,12 @@ class PlainMLP(nn.Module):
 
 
 def plain_loss(task, outputs, y, shares, smoothing):
+    if task.has_intervals:
+        others = plain_loss(Task(quantiles=INTERVAL_LEVELS), outputs[:, 1:], y, shares, 0)
+        return plain_loss(Task(), outputs[:, :1], y, shares, smoothing) + 3 * others
+    if p := task.power:
+        mean = outputs[:, 0].exp()
+        return mean ** (2 - p) / (2 - p) - y * mean ** (1 - p) / (1 - p)
     if task.quantiles:
         levels, miss = torch.tensor(task.quantiles), y[:, None] - outputs
         return torch.maximum(levels * miss, (levels - 1) * miss).mean(1)
@@ -132,7 +106,7 @@ def plain_loss(task, outputs, y, shares, smoothing):
 
 
 @torch.no_grad()
-def plain_muon_(weight, momentum, member, columns):
+def plain_muon_(weight, momentum, member, columns, times):
     """Written out, because `torch.optim.Muon` computes in bfloat16 only."""
     momentum.mul_(0.95).add_(weight.grad, alpha=0.05)
     x = 0.05 * weight.grad + 0.95 * momentum
@@ -140,8 +114,14 @@ def plain_muon_(weight, momentum, member, columns):
     for _ in range(5):
         gram = x @ x.T
         x = 3.4445 * x + (-4.7750 * gram + 2.0315 * gram @ gram) @ x
-    weight.mul_(1 - member.muon_lr * member.weight_decay)
-    weight.sub_(member.muon_lr * math.sqrt(max(1, len(weight) / columns)) * x)
+    weight.mul_((1 - member.muon_lr * member.weight_decay) ** times)
+    weight.sub_(times * member.muon_lr * math.sqrt(max(1, len(weight) / columns)) * x)
+
+
+def masks_at(dropout, step, batch_size):
+    """Return each layer's [members, units, rows]."""
+    picks = torch.from_numpy(dropout.draw(range(step, step + 1))[0])
+    return [dropout.write_(own, torch.empty(*own.shape, batch_size)) for own in picks]
 
 
 def train_alone(member, data):
@@ -157,17 +137,18 @@ def train_alone(member, data):
     adamw = torch.optim.AdamW(groups, lr=member.adamw_lr)
     dropout = DropoutMasks([member], BATCH, CPU, torch.float32)
     y, weights = data.targets
-    padded_inputs = 3 * (8 if member.d_embedding else 1) + 5 + 2 * member.d_level
+    padded_inputs = 3 * (8 if member.d_embedding else 1) + 5 + 2 * member.d_level + member.contrasts
     for step in range(STEPS):
         rows = batch_rows(member.seed, data.folds[0].shuffle, step * BATCH, (step + 1) * BATCH)
-        outputs = model(data.table, rows, dropout.at(step + 1, [1] * member.depth))
+        outputs = model(data.table, rows, masks_at(dropout, step + 1, BATCH))
         model.zero_grad()
         shares = weights[rows] / weights[rows].sum()
         losses = plain_loss(data.task, outputs, y[rows], shares, member.smoothing)
         (losses * weights[rows]).mean().backward()
         adamw.step()
         for index, (weight, momentum) in enumerate(zip(muon, momenta, strict=True)):
-            plain_muon_(weight, momentum, member, member.width if index else padded_inputs)
+            times = data.rules.muon_interval * ((step + 1) % data.rules.muon_interval == 0)
+            plain_muon_(weight, momentum, member, member.width if index else padded_inputs, times)
     outputs = model(data.table, np.arange(ROWS)).detach().T[None]
     return data.task.loss.predict(outputs.numpy())[0]
 
@@ -188,12 +169,22 @@ def test_each_member_of_a_mixed_pack_matches_the_same_mlp_trained_alone(
 
 
 @pytest.mark.parametrize("activation", ["relu", "silu"])
+def test_muon_at_an_interval_takes_the_steps_between_at_once(activation):
+    data = make_data(TASKS["binary"])
+    data = replace(data, rules=replace(data.rules, muon_interval=2))
+    trainer = PackTrainer([replace(m, activation=activation) for m in MIXED], data)
+    trainer.train(STEPS)
+    for member, own in zip(trainer.members, trainer.predict(), strict=True):
+        np.testing.assert_allclose(own, train_alone(member, data), atol=2e-5)
+
+
+@pytest.mark.parametrize("activation", ["relu", "silu"])
 def test_numpy_predicts_what_the_pack_does(activation):
     data = make_data(TASKS["multiclass"])
     trainer = PackTrainer([replace(m, activation=activation, adamw_lr=0.05) for m in MIXED], data)
     trainer.train(STEPS)
     numeric = {name: x.numpy().T for name, x in zip(TRANSFORMS, data.table.numeric, strict=True)}
-    inputs, shared = Inputs(numeric, data.table.slots.numpy().T, data.table.levels.numpy().T), {}
+    inputs, shared = Inputs(numeric, *categories_and_contrasts(data.table)), {}
     for index, expected in enumerate(trainer.predict()):
         (saved,) = share_weight([trainer.snapshot(index)], 1)
         outputs = Network(saved.member, saved.parameters, data.layout)(inputs, shared)
@@ -229,7 +220,7 @@ def test_a_snapshot_predicts_on_the_tasks_scale_and_ignores_what_its_fold_never_
     )
     trainer.train(STEPS)
     numeric = {name: x.numpy().T for name, x in zip(TRANSFORMS, table.numeric, strict=True)}
-    inputs = Inputs(numeric, table.slots.numpy().T, table.levels.numpy().T)
+    inputs = Inputs(numeric, *categories_and_contrasts(table))
     for index, expected in enumerate(trainer.predict()):
         (saved,) = share_weight([trainer.snapshot(index)], 1)
         outputs = Network(saved.member, saved.parameters, data.layout)(inputs, {})
@@ -274,15 +265,6 @@ def test_bfloat16_training_follows_float32():
     np.testing.assert_allclose(*predictions, atol=0.02)
 
 
-def test_a_step_keeps_all_its_tensors_on_the_training_device():
-    # The meta device refuses CPU operands and any read of a value, as an accelerator should.
-    for task in TASKS.values():
-        trainer = PackTrainer(MIXED, make_data(task, averaging=0.5, device="meta"))
-        trainer.train(1)
-        assert trainer.weights.flat.is_meta
-        assert trainer.step == 1
-
-
 @pytest.mark.parametrize("shape", [(20, 50), (50, 20), (321, 330), (330, 321)])
 def test_three_newton_schulz_steps_bring_singular_values_near_one(shape):
     u, _, v = torch.linalg.svd(
@@ -323,12 +305,12 @@ def test_members_and_epochs_have_different_batch_orders():
 
 def test_dropout_keeps_each_members_share_and_mean():
     masks = DropoutMasks([Member(dropout=0.4), Member(dropout=0.0)], 64, CPU, torch.float32)
-    first, second = masks.at(1, [2, 2])
+    first, second = masks_at(masks, 1, 64)
     assert (first[0] == 0).float().mean() == pytest.approx(0.4, abs=0.02)
     assert first[0].mean() == pytest.approx(1, abs=0.03)
     assert (first[1] == 1).all()
     assert not torch.equal(first, second)
-    assert not torch.equal(first, masks.at(2, [2])[0])
+    assert not torch.equal(first, masks_at(masks, 2, 64)[0])
 
 
 def test_tables_of_other_sizes_are_evaluated_in_the_same_shapes(monkeypatch):
@@ -337,5 +319,5 @@ def test_tables_of_other_sizes_are_evaluated_in_the_same_shapes(monkeypatch):
     monkeypatch.setattr(Pack, "forward", lambda *own: sizes.add(own[2]) or forward(*own))
     for n in (7, 50, 99):
         fold = data.folds[0]._replace(held=np.arange(n))
-        assert PackTrainer(MIXED, replace(data, folds=[fold])).predict().shape == (4, 1, n)
+        assert PackTrainer(MIXED, replace(data, folds=[fold])).predict().shape == (5, 1, n)
     assert len(sizes) == 1

@@ -43,7 +43,7 @@ def test_the_default_starts_more_members_with_more_time_or_cores():
     def count(**arguments):
         return sum(map(len, plan(**arguments).groups))
 
-    assert count(limit=0.5) < count(limit=3) < count(limit=60)
+    assert count(limit=0.5) < count(limit=2) < count(limit=60)
     assert count(limit=1) < count(limit=1, hardware=replace(LAPTOP, cores=8))
 
 
@@ -56,14 +56,10 @@ def test_the_default_opens_with_its_ordered_members_but_keeps_to_the_users_range
 
 
 @pytest.mark.parametrize("is_regression", [False, True])
-def test_the_first_members_lie_within_the_defaults_ranges(is_regression):
-    problem = Problem(LAYOUT, 10_000, 2000, is_regression)
-    space = check_space(PRESETS["auto"].space(problem, 10, True))
-    for own in PRESETS["auto"].first_members(problem):
-        for name, value in own.items():
-            allowed = space[name]
-            is_range = isinstance(allowed, tuple)
-            assert allowed[0] <= value <= allowed[1] if is_range else value in allowed
+def test_the_first_members_are_legal_and_of_every_kind(is_regression):
+    first = PRESETS["auto"].first_members(Problem(LAYOUT, 10_000, 2000, is_regression))
+    assert Settings.parse({"members": first}).members == first
+    assert len({(bool(own["sharpness"]), bool(own["contrasts"])) for own in first}) == 4
 
 
 def test_only_small_tables_get_smoothed_losses_and_adamw_members():
@@ -85,6 +81,35 @@ def test_members_run_in_waves_when_memory_is_short():
     assert sum(map(len, cohorts)) == 64
     with pytest.raises(MemoryError, match="one member at a time"):
         plan(replace(LAPTOP, memory=2**28), layout=Layout(50_000), preset="paper")
+
+
+def test_a_cards_memory_and_the_hosts_are_counted_apart():
+    card = replace(LAPTOP, device="cuda:0", memory=2**40, device_memory=2**40)
+    host, device, table = plan(card, preset="paper").footprint
+    exact = replace(card, memory=int(1.26 * (host + table)), device_memory=int(1.26 * device))
+    assert len(plan(exact, preset="paper").groups) == 1
+    assert len(plan(replace(exact, device_memory=device), preset="paper").groups) > 1
+    for short, message in [("memory", "MiB even"), ("device_memory", "MiB on cuda:0")]:
+        with pytest.raises(MemoryError, match=message):
+            plan(replace(card, **{short: 2**20}), preset="paper")
+
+
+def test_a_faster_card_gets_more_members():
+    slow, fast = (replace(LAPTOP, device="cuda:0", rate=rate) for rate in (1, 20))
+    assert len(plan(slow, 1).groups[0]) < len(plan(fast, 1).groups[0])
+
+
+def test_members_of_every_kind_and_their_folds_share_two_packs_on_a_card():
+    (members,) = plan(rows=800).groups
+    assert len({(bool(m.sharpness), bool(m.contrasts)) for m in members}) == 4
+    (packs,) = partition(members, [1] * 32, LAYOUT, replace(LAPTOP, device="cuda:0"), 10)
+    assert len(packs) == 2
+
+
+def test_a_listed_member_is_a_plain_mlp_unless_it_or_the_space_says_otherwise():
+    (members,) = plan(members=[{}] * 7 + [{"contrasts": 8}]).groups
+    assert [(m.sharpness, m.contrasts) for m in members] == [(0, 0)] * 7 + [(0, 8)]
+    assert plan(members=[{}], space={"sharpness": 3}).groups[0][0].sharpness == 3
 
 
 @pytest.mark.parametrize("cores", [1, 2, 8, 64])

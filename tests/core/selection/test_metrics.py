@@ -22,7 +22,7 @@ BINARY, ORDINAL = Task(classes=[1, 2]), Task(classes=[1, 2, 10])
         (ABSOLUTE, Task(), "median"),
         ("mean_absolute_percentage_error", Task(), "values"),
         ("mean_squared_log_error", Task(), "values"),
-        ("mean_poisson_deviance", Task(), "values"),
+        ("mean_poisson_deviance", Task(), "positive values"),
         ("roc_auc", BINARY, "ranks"),
         ("average_precision", BINARY, "probabilities"),
         ("brier_score", BINARY, "probabilities"),
@@ -75,7 +75,10 @@ def test_a_greedy_rule_reports_and_maximises_the_metric(name):
     model = TabPackClassifier(**QUICK | {"max_steps": 12}, metric=name, selection="online")
     model.fit(X, y, X_val=X_val, y_val=y_val)
     score = metrics.get_scorer(name)(model, X_val, y_val)
-    assert model.history_["score"].iloc[-1] == pytest.approx(score, abs=0.006)
+    assert model.best_score_ == pytest.approx(score, abs=0.006)
+    # Only a threshold, which is chosen last, can still raise the score.
+    gain = model.best_score_ - model.history_["score"].iloc[-1]
+    assert gain > 0 if model.threshold_ != 0.5 else gain == pytest.approx(0, abs=1e-6)
     assert model.history_["score"].iloc[-1] >= model.report_.member_history["score"].max()
 
 

@@ -106,7 +106,7 @@ def test_the_blend_minimises_the_penalised_likelihood(name):
         logits = log_softmax(logits)
         loss = reference(np.tensordot(np.exp(logits), predictions, 1))
         nll = 90 * (np.log(loss) / 2 if name == "mse" else loss)
-        return nll + 3 * np.exp(logits) @ (logits - prior)
+        return nll + 2 * np.exp(logits) @ (logits - prior)
 
     expected = np.exp(log_softmax(minimize(objective, prior).x))
     weights, _ = blend(criterion.reduce(predictions), criterion, 9, lambda: True)

@@ -1,0 +1,60 @@
+"""Calibrating quantiles and intervals on rows that the networks did not train on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tabpack_core.base.quantiles import GRID, Calibration
+from tabpack_core.base.targets import Target
+
+_MAX_ROWS, _MIN_ROWS = 10_000, 20
+# Networks see their training rows' errors as too small, and those that overfit as all alike.
+_STRETCHES = (1.0, 1.15, 0.85, 1.35, 0.6, 1.7, 0.3, 2.2, 0.0, 3.0)
+# All levels of an interval's side share the stretch that is best for one of these.
+_SIDES = (0.05, 0.95)
+_COMMON_SHARE, _NOISE = 0.02, 0.1
+
+
+def calibrate(predictions: np.ndarray, target: Target, y: np.ndarray) -> Calibration | None:
+    """Stretch each level to its least pinball loss, and shift it to its share of the rows."""
+    if len(target) < _MIN_ROWS:
+        return None
+    rows = np.random.default_rng(0).permutation(len(target))[:_MAX_ROWS]
+    values, weights = predictions[:, rows].T, target.row_weights[rows]
+    levels, own, center = target.task.raw_quantiles
+    errors, spreads = target.values[rows] - (values @ center)[:, 0], (values @ (own - center)).T
+
+    def fit(at: int, stretch: float) -> tuple[float, float]:
+        """Return the loss at the best shift, and that shift."""
+        level, misses = levels[at], errors - stretch * spreads[at]
+        order = misses.argsort()
+        # As if there were one more row, since a new one can fall outside all of these.
+        shares = weights[order].cumsum(dtype=float) / (weights.sum(dtype=float) + weights.mean())
+        shift = float(np.interp(level, shares, misses[order]))
+        return float((weights * (misses - shift) * (level - (misses < shift))).sum()), shift
+
+    leaders = np.arange(len(levels))
+    if target.task.has_intervals:
+        leaders = np.abs(levels[:, None] - _SIDES).argmin(0)[(levels > 0.5).astype(int)]
+    best = {
+        at: min(_STRETCHES, key=lambda stretch: fit(at, stretch)[0]) for at in {*leaders.tolist()}
+    }
+    stretches = [best[leader] for leader in leaders.tolist()]
+    shifts = [fit(at, stretch)[1] for at, stretch in enumerate(stretches)]
+    atoms, radii = _find_atoms(y[rows], target.task.scale)
+    result = Calibration(stretches=stretches, shifts=shifts, atoms=atoms, radii=radii, coverages=[])
+    if target.task.has_intervals:
+        ends = replace(target.task, calibration=result).decode_levels(values.T, GRID)
+        middle = len(GRID) // 2
+        is_inside = (ends[:, middle::-1] <= y[rows, None]) & (y[rows, None] <= ends[:, middle:])
+        result["coverages"] = np.average(is_inside, 0, weights).tolist()
+    return result
+
+
+def _find_atoms(y: np.ndarray, scale: float) -> tuple[list[float], list[float]]:
+    """Return the target's ends, where many rows have them, and how far the networks may miss."""
+    ends = np.array([y.min(), y.max()])
+    shares = (y == ends[:, None]).mean(1)
+    ends = ends[(shares >= max(_COMMON_SHARE, _MIN_ROWS / len(y))) & (shares < 1)]
+    gaps = [float(np.median(abs(y - end)[y != end])) for end in ends]
+    return ends.tolist(), [_NOISE * min(scale, gap) for gap in gaps]
