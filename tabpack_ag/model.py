@@ -34,6 +34,7 @@ from tabpack_core.selection.metrics import Metric
 logger = logging.getLogger("autogluon.tabpack")
 
 _STALL_SECONDS = 0.8
+_TIMED_ROWS = 500
 _LOSSES = {"log_loss", "root_mean_squared_error", "mean_squared_error", "r2", "pinball_loss"}
 
 
@@ -73,6 +74,7 @@ class TabPackModel(AbstractTorchModel):
     report: Report | None = None
     _own_features = Features()
     _out_of_fold: np.ndarray | None = None
+    _untimed_index: pd.Index | None = None
     _cross_fitted: tuple[pd.DataFrame, Predictions] | None = None
 
     check_hyperparameters = staticmethod(read_settings)
@@ -135,6 +137,7 @@ class TabPackModel(AbstractTorchModel):
         self.params_trained[RECIPE] = result.recipe
         if X_val is None and is_scored and result.out_of_fold is not None:
             self._out_of_fold = unify(self, result.out_of_fold.spread(len(X))).astype(np.float32)
+            self._untimed_index = X.index if X.index.is_unique else None
         self._cross_fitted = result.cross_fitted and (X_val, result.cross_fitted)
         curves.add(result.ensemble)
         curves.save()
@@ -180,11 +183,19 @@ class TabPackModel(AbstractTorchModel):
                 "Out-of-fold predictions are of the training rows of the one fit in a bag, and are "
                 "not saved with the model."
             )
+        self._untimed_index = None
         return self._out_of_fold
 
     def predict_proba(
         self, X: pd.DataFrame, *, record_time: bool = False, **kwargs: Any
     ) -> np.ndarray:
+        index, self._untimed_index = self._untimed_index, None
+        if index is not None and self._out_of_fold is not None and len(X) == _TIMED_ROWS:
+            # Before a bag asks for the out-of-fold predictions, it times a sample of its rows. It
+            # would discard the fit if predicting them all seemed slow, although that is done.
+            places = index.get_indexer(X.index)
+            if places.min() >= 0:
+                return np.asarray(self._out_of_fold[places])
         # Only AutoGluon's one scoring call after a fit sets `record_time`. If its rows chose the
         # members, it gets their cross-fitted predictions.
         predictions = super().predict_proba(X, record_time=record_time, **kwargs)
@@ -195,7 +206,7 @@ class TabPackModel(AbstractTorchModel):
         return np.asarray(predictions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cross_fitted": None, "_out_of_fold": None}
+        return vars(self) | {"_cross_fitted": None, "_out_of_fold": None, "_untimed_index": None}
 
     def _estimate_memory_usage(self, X: pd.DataFrame, **kwargs: Any) -> int:
         kwargs |= {"memory": self._memory_allowance(), "feature_metadata": self.feature_metadata}

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+import time
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,7 @@ from tables import QUICK, SEPARATE, make_days, make_reviews, make_table, relativ
 
 from tabpack_ag import TabPackModel, with_tabpack
 from tabpack_ag.search_space import search_space
+from tabpack_core import Ensemble
 from tabpack_core.base.members import check_space
 from tabpack_core.nn.trainer import PackTrainer
 
@@ -83,6 +85,17 @@ def test_a_stacker_reads_other_models_but_no_tabpack_beside_the_columns(fit, has
     assert ("a" in names) == has_columns
     assert ("TabPack_BAG_L1" in names) != has_columns
     assert np.isfinite(predictor.predict(X_new, model="TabPack_BAG_L2")).all()
+
+
+def test_a_long_bag_is_kept_although_predicting_its_rows_again_would_be_slow(fit, monkeypatch):
+    table, target = make_table(20_000)
+    predict = Ensemble.predict
+    with monkeypatch.context() as patch:
+        patch.setattr(Ensemble, "predict", lambda *a, **k: time.sleep(0.4) or predict(*a, **k))
+        bag = {"num_bag_folds": 2, "time_limit": 8, "settings": TINY | {"cv": 2}}
+        predictor = fit(table=table.assign(y=target), **bag)
+    whole = predictor.predict(table[:600])
+    np.testing.assert_allclose(predictor.predict(table[:500]), whole[:500], atol=1e-5)
 
 
 def test_a_date_is_read_as_a_time_in_whichever_unit(fit):
