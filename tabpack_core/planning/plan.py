@@ -161,7 +161,7 @@ def make_plan(
         count = sizing.count_affordable(sample)
     if not members:
         # The other members are drawn, for tables unlike those that chose the first.
-        first = preset.first_members(problem)[: min(max(2, count // 2), count)]
+        first = preset.first_members(problem)[: min(max(4, count // 2), count)]
         free = [{k: own[k] for k in own if k not in (settings.space or {})} for own in first]
         members = (sizing.listed(rng, free) if free else []) + sizing.draw(count - len(free), rng)
     # Only now, so that free memory has no say in who the members are.
