@@ -11,7 +11,7 @@ from tabpack_core.ensemble import Ensemble
 from tabpack_core.export.inputs import level_texts, read_inputs
 from tabpack_core.export.model import build_model, missing_category
 
-# On more rows than this, the ensemble's own matmuls are as fast.
+# The session has one thread and takes its rows whole, so it serves only a few at a time.
 _MAX_ROWS = 32
 
 
