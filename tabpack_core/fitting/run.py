@@ -24,6 +24,7 @@ from tabpack_core.nn.trainer import TrainingData
 from tabpack_core.planning import costs
 from tabpack_core.planning.plan import Plan
 from tabpack_core.report import Report
+from tabpack_core.selection.calibration import calibrate
 
 # A refit that time cuts short still serves if it has this share of its steps.
 _NEAR_ENOUGH = 0.75
@@ -87,13 +88,15 @@ class Run:
         """Settle the selection. If it `refits`, do so for as many picks as time allows."""
         deadline, validation = self.deadline, self.validation
         predictions, deciding = validation.finish(), validation.deciding
-        self._task = deciding.with_thresholds(predictions)
+        self._task = own = deciding.with_thresholds(predictions)
+        if own.quantiles:  # These predictions have other spreads than those that will be served.
+            own = replace(own, calibration=calibrate(predictions, deciding.target, deciding.rows.y))
         deadline.done("selection", "metric", "refit")
         reached = self._refit(rng) if refits else []
         if self._task.quantiles or self._task.has_intervals:
             self._task = deciding.calibrated(predictions, self._offsets(reached, rng))
-        self._report.score = deciding.score(predictions, self._task)
-        values = Predictions(deciding.rows.index, self._task.decode(predictions))
+        self._report.score = deciding.score(predictions, own)
+        values = Predictions(deciding.rows.index, own.decode(predictions))
         if refits and deciding is validation.selectors[0]:
             return replace(self._result(reached), out_of_fold=values)
         return replace(self._result(reached), cross_fitted=values)
