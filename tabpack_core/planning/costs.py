@@ -113,7 +113,7 @@ def footprint(
     running = 24 * parameters + (2 if hardware.has_bfloat16 else 4) * folds * (251 * batch_size)
     # Only one pack a worker is in mid-step, or exists twice while it is regrouped.
     in_step = min(size, hardware.workers * math.ceil(PACK_PARAMETERS / parameters))
-    scratch = 38 * parameters + folds * batch_size * (8 * activations + 12 * layout.n_outputs)
+    scratch = 38 * parameters + folds * batch_size * (8 * activations + 6 * layout.n_outputs)
     views = folds * (12 + 4 * layout.n_statistics)
     table = n_rows * (layout.row_bytes(n_transforms) + views)
     device = table + size * running
