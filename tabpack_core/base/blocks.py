@@ -73,28 +73,37 @@ class Numeric(Block):
         return x.numeric[member.numeric_transform]
 
 
-class Periodic(Block):
-    """`cos(2π(w·x + b))`, for `d_embedding - 1` learned frequencies of each numeric column."""
+class _Embedded(Block):
+    """`d_embedding - 1` functions of `w·x + b` for each numeric column. `factor` names `w`."""
 
-    name, nanoseconds = "periodic", 1.0
+    factor: str
+    is_sharp: bool
+    nanoseconds = 1.0
 
     def size(self, member: Member, layout: Layout) -> int:
-        return max(member.d_embedding - 1, 0) * layout.n_numeric * (not member.sharpness)
+        is_used = bool(member.sharpness) == self.is_sharp
+        return max(member.d_embedding - 1, 0) * layout.n_numeric * is_used
 
     def gate(self, member: Member) -> tuple[float, bool]:
         return 0.0, True
 
     def shapes(self, member: Member, layout: Layout) -> Shapes:
         shape = (member.d_embedding - 1, layout.n_numeric, 1)
-        return {"periodic.frequency": shape, "periodic.bias": shape}
+        return {self.factor: shape, f"{self.name}.bias": shape}
+
+    def ignore_(self, own: Arrays, numeric: Sequence[int]) -> None:
+        own[self.factor][:, numeric] = 0
+
+
+class Periodic(_Embedded):
+    """`cos(2π(w·x + b))`, with learned frequencies."""
+
+    name, factor, is_sharp = "periodic", "periodic.frequency", False
 
     def initial(self, member: Member, layout: Layout, rng: np.random.Generator) -> Arrays:
         shape = self.shapes(member, layout)["periodic.frequency"]
         truncated_normal = ndtri(rng.uniform(ndtr(-3), ndtr(3), shape))
         return {"periodic.frequency": member.sigma * truncated_normal}
-
-    def ignore_(self, own: Arrays, numeric: Sequence[int]) -> None:
-        own["periodic.frequency"][:, numeric] = 0
 
     def apply(self, member: Member, layout: Layout, own: Arrays, x: Inputs) -> np.ndarray:
         # In training's order of operations, or a large phase would round differently.
@@ -104,29 +113,16 @@ class Periodic(Block):
         return np.cos(phase, out=phase).reshape(self.size(member, layout), -1)
 
 
-class Steps(Block):
+class Steps(_Embedded):
     """`tanh(4(w·x + b))` in place of the cosines: soft thresholds, spread over a column's range."""
 
-    name, nanoseconds = "steps", 1.0
-
-    def size(self, member: Member, layout: Layout) -> int:
-        return max(member.d_embedding - 1, 0) * layout.n_numeric * bool(member.sharpness)
-
-    def gate(self, member: Member) -> tuple[float, bool]:
-        return 0.0, True
-
-    def shapes(self, member: Member, layout: Layout) -> Shapes:
-        shape = (member.d_embedding - 1, layout.n_numeric, 1)
-        return {"steps.slope": shape, "steps.bias": shape}
+    name, factor, is_sharp = "steps", "steps.slope", True
 
     def initial(self, member: Member, layout: Layout, rng: np.random.Generator) -> Arrays:
         shape = self.shapes(member, layout)["steps.slope"]
         shares = (np.arange(shape[0])[:, None, None] + rng.random(shape)) / shape[0]
         slopes = np.full(shape, member.sharpness / STEP_GAIN)
         return {"steps.slope": slopes, "steps.bias": -1.2 * slopes * ndtri(shares.clip(0.01, 0.99))}
-
-    def ignore_(self, own: Arrays, numeric: Sequence[int]) -> None:
-        own["steps.slope"][:, numeric] = 0
 
     def apply(self, member: Member, layout: Layout, own: Arrays, x: Inputs) -> np.ndarray:
         sums = x.numeric[member.numeric_transform] * (own["steps.slope"] * STEP_GAIN)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any
 
+MAX_CONTRASTS = 96
 Space = Mapping[str, Any]
 """Hyperparameter name to a fixed value, a `(low, high)` range or `{"choices": [...]}`."""
 
@@ -73,7 +74,7 @@ class Member:
     d_embedding: int = _hyperparameter(16, Number(0, 512, step=4))
     sigma: float = _hyperparameter(0.1, Number(0, 1e4, log=True))
     sharpness: float = _hyperparameter(0.0, Number(0, 1e4, log=True))
-    contrasts: int = _hyperparameter(0, Number(0, 96, step=16))
+    contrasts: int = _hyperparameter(0, Number(0, MAX_CONTRASTS, step=16))
     d_level: int = _hyperparameter(0, Number(0, 128, step=4))
     gates: str = _hyperparameter("embedded", Choice(("embedded", "closed", "open")))
     smoothing: float = _hyperparameter(0.0, Number(0, 0.9, half_zero=True))

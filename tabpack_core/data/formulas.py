@@ -14,13 +14,13 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from tabpack_core.base.arrays import Curves
+from tabpack_core.base.members import MAX_CONTRASTS
 from tabpack_core.data.numeric import rank_curves
 
 DIFFERENCE, RATIO, PRODUCT = range(3)
 Term = tuple[int, int, int]
 """An operation, and the places of its two columns among the numbers."""
 
-MAX_CONTRASTS = 96
 _KNOTS, _BOUND = 48, 1e150
 _SEARCH_ROWS, _SEARCH_COLUMNS, _FEW_VALUES = 1500, 400, 8
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
+from tabpack_core.base.members import MAX_CONTRASTS
 from tabpack_core.base.settings import TrainingRules
 from tabpack_core.base.table import Layout
 from tabpack_core.data.encoding import EncodingRules
-from tabpack_core.data.formulas import MAX_CONTRASTS
 from tabpack_core.planning.schedule import Patience, Schedule
 
 # Written by benchmarks/member_order.py.
