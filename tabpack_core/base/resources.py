@@ -10,9 +10,9 @@ from pathlib import Path
 import joblib
 import psutil
 
-# A step holds Python's lock for about a tenth of its time. Beyond this many threads they would
+# A step holds Python's lock for about a sixteenth of its time. Beyond this many threads they would
 # queue for it, so further cores go to the matmuls inside each pack.
-_MAX_WORKERS = 8
+_MAX_WORKERS = 16
 # The addresses that a thread's stack, heap and BLAS buffers take, mostly without using them.
 _RESERVED_BYTES = 110 * 2**20
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")

@@ -81,6 +81,8 @@ class TrainingRules:
     """First layers are initialised and scaled as if embeddings were padded to this size."""
     muon_interval: int = 1
     """Muon moves the weights once in so many steps, and that many times as far."""
+    dropout_interval: int = 1
+    """Masks last so many steps. Each step's rows are new to them all the same."""
 
 
 def _check_cv(cv: Any) -> Any:

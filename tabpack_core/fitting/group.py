@@ -105,7 +105,7 @@ class MemberGroup:
                     members = [self.running[key] for key in pack]
                     self._trainers[pack] = PackTrainer(members, self._data, self.step, carried)
                     del carried
-                results += self._run_pack(pack, until, visit)
+                results += self._run_pack(pack, until, visit, is_alone=len(share) == 1)
             return results
 
         results = [result for share in self._parallel(run, shares) for result in share]
@@ -115,7 +115,9 @@ class MemberGroup:
         self.step = until
         return results
 
-    def _run_pack(self, pack: tuple[int, ...], until: int, visit: Visit) -> list[Any]:
+    def _run_pack(
+        self, pack: tuple[int, ...], until: int, visit: Visit, *, is_alone: bool
+    ) -> list[Any]:
         trainer, deadline, pace = self._trainers[pack], self._deadline, self._pace
         seconds = costs.PACK_SECONDS + sum(self._step_seconds[key] for key in pack)
         visit_seconds = 2 * costs.PACK_SECONDS + sum(self._visit_seconds[key] for key in pack)
@@ -142,6 +144,8 @@ class MemberGroup:
             return max(int(burst / (step + 1e-9)), 1)
 
         trainer.train(until, allow)
+        if not is_alone:
+            trainer.release()
         if trainer.step == self.step:
             return []
         start = deadline.elapsed()

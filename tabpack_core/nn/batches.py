@@ -85,14 +85,17 @@ class DeviceTable:
         starts = [transforms, list(folds), later]
         return torch.tensor(starts, device=self.numeric.device)[..., None] * len(self)
 
-    def batch(self, rows: Tensor, offsets: Tensor, hiding: Tensor | None = None) -> Batch:
-        """Gather `rows`, which is [networks, rows], or [1, rows] if the networks share them."""
-        numeric = gather(self.numeric.flatten(0, 1), rows + offsets[0])
+    def batch(self, rows: Tensor, places: Tensor, hiding: Tensor | None = None) -> Batch:
+        """Gather `rows`, which is [networks, rows], or [1, rows] if the networks share them.
+
+        Their `places` are the rows plus the `offsets`.
+        """
+        numeric = gather(self.numeric.flatten(0, 1), places[0])
         if self._views is not None:
-            numeric.index_copy_(1, self._views[1], gather(self._views[0], rows + offsets[1]))
+            numeric.index_copy_(1, self._views[1], gather(self._views[0], places[1]))
         if self._dates is not None:
             telling, is_later = self._dates
-            is_hidden = gather(is_later, rows + offsets[2]) if hiding is None else hiding
+            is_hidden = gather(is_later, places[2]) if hiding is None else hiding
             numeric.addcmul_(numeric, (telling @ is_hidden.float()).clamp_(max=1), value=-1)
         categories = gather(self.slots, rows), gather(self.levels, rows)
         return Batch(numeric, *categories, (self.contrasts, rows))

@@ -43,26 +43,26 @@ class Periodic(Embedding):
         x = batch.numeric[:, None]
         # Whole turns go in float32: in half precision a large phase keeps none of its fraction.
         turns = (parameters["periodic.frequency"] * x).add_(parameters["periodic.bias"])
-        if out.dtype != turns.dtype:
-            turns = turns.frac_().to(out.dtype)
-        phase = turns.mul_(math.tau)
+        phase = turns if out.dtype == turns.dtype else out.new_empty(turns.frac_().shape)
+        torch.mul(turns, math.tau, out=phase)
         torch.cos(phase.flatten(1, 2), out=out)
         return x, phase
 
     def backward_(self, saved: tuple[Tensor, Tensor], d_out: Tensor, gradients: Tensors) -> None:
         x, phase = saved
         d_phase = phase.sin_().mul_(d_out.view_as(phase))
-        gradients["periodic.bias"].copy_(d_phase.sum(3, keepdim=True)).mul_(-math.tau)
-        d_frequency = d_phase.mul_(x.to(phase.dtype)).sum(3, keepdim=True)
-        gradients["periodic.frequency"].copy_(d_frequency).mul_(-math.tau)
+        _sum_rows_(
+            d_phase, x, -math.tau, gradients["periodic.frequency"], gradients["periodic.bias"]
+        )
 
 
 class Steps(Embedding):
     def forward_(self, parameters: Tensors, batch: Batch, out: Tensor) -> tuple[Tensor, Tensor]:
         x = batch.numeric[:, None]
         # In float32: near a sharp threshold, two large terms cancel.
-        sums = (parameters["steps.slope"] * x).add_(parameters["steps.bias"]).to(out.dtype)
-        steps = sums.mul_(STEP_GAIN).tanh_()
+        sums = (parameters["steps.slope"] * x).add_(parameters["steps.bias"])
+        steps = sums if out.dtype == sums.dtype else out.new_empty(sums.shape)
+        torch.mul(sums, STEP_GAIN, out=steps).tanh_()
         out.copy_(steps.flatten(1, 2))
         return x, steps
 
@@ -71,9 +71,13 @@ class Steps(Embedding):
         d_sums = torch.ops.aten.tanh_backward.grad_input(
             d_out.view_as(steps), steps, grad_input=steps
         )
-        gradients["steps.bias"].copy_(d_sums.sum(3, keepdim=True)).mul_(STEP_GAIN)
-        d_slope = d_sums.mul_(x.to(steps.dtype)).sum(3, keepdim=True)
-        gradients["steps.slope"].copy_(d_slope).mul_(STEP_GAIN)
+        _sum_rows_(d_sums, x, STEP_GAIN, gradients["steps.slope"], gradients["steps.bias"])
+
+
+def _sum_rows_(d_sums: Tensor, x: Tensor, gain: float, d_factor: Tensor, d_bias: Tensor) -> None:
+    """Write the gradients of `gain * (factor * x + bias)`."""
+    torch.sum(d_sums, 3, keepdim=True, out=d_bias).mul_(gain)
+    torch.sum(d_sums.mul_(x.to(d_sums.dtype)), 3, keepdim=True, out=d_factor).mul_(gain)
 
 
 class Contrasts(Embedding):
@@ -101,7 +105,7 @@ class Levels(Embedding):
     def backward_(self, saved: Tensor, d_out: Tensor, gradients: Tensors) -> None:
         out, values = gradients["levels.vectors"], d_out.float().view_as(saved)
         if out.device.type not in UNORDERED_DEVICES:
-            out.zero_().scatter_add_(2, saved, values)
+            out.copy_(values.new_empty(out.shape).zero_().scatter_add_(2, saved, values))
             return
         sums = out.new_empty(out.shape, dtype=torch.int64).zero_()
         out.copy_(sums.scatter_add_(2, saved, (values * _FIXED_POINT).long())).div_(_FIXED_POINT)

@@ -37,7 +37,8 @@ _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 def orthogonalize(stack: Tensor, coefficients: Coefficients, dtype: torch.dtype) -> Tensor:
     """Push the singular values of each matrix towards one, by Newton-Schulz steps."""
     norms = torch.linalg.vector_norm(stack, dim=(1, 2), keepdim=True)
-    x = stack.div_(norms.add_(1e-7)).to(dtype)
+    x = stack if stack.dtype == dtype else stack.new_empty(stack.shape, dtype=dtype)
+    torch.div(stack, norms.add_(1e-7), out=x)
     (count, *shape), spare = x.shape, x.new_empty(x.shape)
     gram, factor = (x.new_empty(count, min(shape), min(shape)) for _ in range(2))
     for a, b, c in coefficients:
@@ -149,5 +150,5 @@ class OptimizerPack:
         """Take Muon's step, after `step_`."""
         for weights, gradients, momentum, rates, keep in self._stacks:
             nesterov = gradients.lerp_(momentum, _MOMENTUM)
-            update = nesterov.copy_(orthogonalize(nesterov, self._coefficients, self._dtype))
+            update = orthogonalize(nesterov, self._coefficients, self._dtype)
             weights.mul_(keep).addcmul_(update, rates, value=-1)

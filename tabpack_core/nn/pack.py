@@ -3,8 +3,9 @@
 The backward pass is written out. Autograd would cost more than the matmuls of a small member.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -20,19 +21,21 @@ _ATEN = torch.ops.aten
 # Values in one chunk of activations when predicting: on a CPU, what stays near the core.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
 CHUNK_ROWS = 128
+# A float has the sign of its bits, and among positive ones their order. So a ReLU can clamp the
+# bits, which spares a CPU the conversions from and to bfloat16.
+_BITS = {torch.bfloat16: torch.int16, torch.float32: torch.int32}
 
 
 @dataclass
 class Tape:
     """What a forward pass leaves for the backward pass."""
 
-    dropout: Callable[[int, Tensor], Tensor] | None = None
-    """Writes a layer's mask."""
-    spare: Tensor | None = None
-    """Of the shape of a layer's output. Buffers that are used again stay in cache."""
+    masks: Tensor | None = None
+    """Dropout's, of the shape of `sums`."""
+    sums: Tensor = field(init=False)
+    """[each layer's members, units, rows]. The backward pass turns them into their gradients."""
     embeddings: list[Any] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
-    sums: list[Tensor] = field(default_factory=list)
 
 
 class Pack:
@@ -48,74 +51,101 @@ class Pack:
             for block, at in self.stacking.blocks.items()
         ]
         (activation,) = {member.activation for member in members}
-        self._is_relu = activation == "relu"
+        self.is_relu = activation == "relu"
+        sizes = self.stacking.layer_sizes
         self._layers = [
-            (size, f"layer{layer}.weight", f"layer{layer}.bias")
-            for layer, size in enumerate(self.stacking.layer_sizes)
+            (slice(end - size, end), f"layer{layer}.weight", f"layer{layer}.bias")
+            for layer, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True))
         ]
         self.working = Parameters(self.stacking, device, dtype)
-        self._source = self.working
+        self._source, self._bits = self.working, _BITS[dtype]
+        self._zero = torch.zeros((), dtype=self._bits, device=device)
+        self._scales = self._dropout_scales(device)
 
-    def use(self, weights: Parameters) -> None:
+    def _dropout_scales(self, device: str) -> Tensor:
+        """A ReLU passes dropout's scale on, so it can move from every unit to biases and head."""
+        scales = Parameters(self.stacking, "cpu")
+        scales.flat.fill_(1)
+        for at, member in enumerate(self.members if self.is_relu else ()):
+            for layer in range(member.depth):
+                scales[f"layer{layer}.bias"][at] = (1 - member.dropout) ** layer
+            scales["head.weight"][at] /= (1 - member.dropout) ** member.depth
+        return scales.flat[scales.n_layer_weights :].to(device, copy=True)
+
+    def use(self, weights: Parameters, *, trains: bool = False) -> None:
         """Compute with `weights` from now on: fold the gates into the first layer, and cast.
 
         Scaling the weights is the same as scaling the inputs, and there are fewer of them.
         """
         self._source, working, first = weights, self.working, weights["layer0.weight"]
-        working.flat[first.numel() :].copy_(weights.flat[first.numel() :])
-        working["layer0.weight"].copy_(first * weights["alpha"])
-        shift = (first * weights["beta"]).sum(2, keepdim=True)
-        working["layer0.bias"].copy_(shift.add_(weights["layer0.bias"]))
+        tail = slice(weights.n_layer_weights, None)
+        torch.mul(first, weights["alpha"], out=working["layer0.weight"])
+        working.hidden.copy_(weights.hidden)
+        torch.mul(weights.flat[tail], self._scales if trains else 1, out=working.flat[tail])
+        shift = torch.baddbmm(weights["layer0.bias"], first, weights["beta"].mT)
+        working["layer0.bias"].copy_(shift)
 
     def forward(self, batch: Batch, n_rows: int, tape: Tape | None = None) -> Tensor:
         """Return float32 outputs of shape [members, outputs, rows]."""
-        tape, weights = tape or Tape(), self.working
-        count, _, n_inputs = weights["layer0.weight"].shape
-        x = weights.flat.new_empty(count, n_inputs, n_rows)
-        for block, at, _ in self._blocks:
-            tape.embeddings.append(block.forward_(self._source, batch, x[:, at]))
-        finished = []
-        for layer, (size, weight, bias) in enumerate(self._layers):
-            if size < len(x):
+        weights = self.working
+        count, width, n_inputs = weights["layer0.weight"].shape
+        x, finished = weights.flat.new_empty(count, n_inputs, n_rows), []
+        saved = [block.forward_(self._source, batch, x[:, at]) for block, at, _ in self._blocks]
+        if tape:
+            tape.embeddings, tape.sums = saved, x.new_empty(len(weights.biases), width, n_rows)
+        for at, weight, bias in self._layers:
+            if (size := at.stop - at.start) < len(x):
                 finished.append(x[size:])
                 x = x[:size]
-            tape.inputs.append(x)
-            tape.sums.append(sums := torch.baddbmm(weights[bias], weights[weight], x))
-            x = sums.relu_() if self._is_relu else sums.sigmoid().mul_(sums)
-            if tape.dropout:
-                tape.spare = x.new_empty(x.shape) if tape.spare is None else tape.spare
-                x.mul_(tape.dropout(layer, tape.spare[:size]))
+            if tape:
+                tape.inputs.append(x)
+                sums = torch.baddbmm(weights[bias], weights[weight], x, out=tape.sums[at])
+                x = self._activate(sums, None if tape.masks is None else tape.masks[at])
+            else:  # On floats, so that the NaN of a member that has diverged shows.
+                x = torch.baddbmm(weights[bias], weights[weight], x)
+                x = x.relu_() if self.is_relu else x.mul_(x.sigmoid())
         if finished:
             x = torch.cat([x, *reversed(finished)])
-        tape.inputs.append(x)
-        return torch.bmm(weights["head.weight"], x).float().add_(self._source["head.bias"])
+        if tape:
+            tape.inputs.append(x)
+        return torch.add(torch.bmm(weights["head.weight"], x), self._source["head.bias"])
+
+    def _activate(self, sums: Tensor, mask: Tensor | None) -> Tensor:
+        if not self.is_relu:
+            x = sums.sigmoid().mul_(sums)
+            return x if mask is None else x.mul_(mask)
+        sums.view(self._bits).clamp_(self._zero, None if mask is None else mask.view(self._bits))
+        return sums
 
     def backward_(self, tape: Tape, d_outputs: Tensor, gradients: Parameters) -> None:
-        """Write every parameter's gradient, given the gradient of the outputs."""
-        weights = self.working
-        torch.sum(d_outputs, 2, keepdim=True, out=gradients["head.bias"])
-        d_sum = d_outputs.to(weights.flat.dtype)
-        gradients["head.weight"].copy_(torch.bmm(d_sum, tape.inputs[-1].mT))
-        d_hidden = torch.bmm(weights["head.weight"].mT, d_sum, out=tape.spare)
-        for layer, (size, weight, bias) in reversed(list(enumerate(self._layers))):
-            d_layer = d_hidden[:size]
-            sums = tape.sums[layer]
-            if self._is_relu:
-                # Dropout has zeroed the sums too. Its scale would multiply whole gradients, and
-                # both optimizers ignore that.
-                d_sum = _ATEN.threshold_backward.grad_input(d_layer, sums, 0, grad_input=sums)
+        """Write every parameter's gradient of the mean over the rows, given each row's outputs'.
+
+        Those of the biases and the head keep dropout's scale, which AdamW ignores. Each gradient
+        first replaces its working weight, so that one cast serves all.
+        """
+        own, hidden = self.working, tape.inputs[-1]
+        d_sum = torch.div(d_outputs, d_outputs.shape[2], out=hidden.new_empty(d_outputs.shape))
+        d_hidden = torch.bmm(own["head.weight"].mT, d_sum)
+        torch.bmm(d_sum, hidden.mT, out=own["head.weight"])
+        torch.sum(d_sum, 2, keepdim=True, out=own["head.bias"])
+        for layer, (at, weight, _) in reversed(list(enumerate(self._layers))):
+            d_layer, d_sum = d_hidden[: at.stop - at.start], tape.sums[at]
+            if self.is_relu:  # Dropout has zeroed the sums too.
+                d_bits, bits = d_layer.view(self._bits), d_sum.view(self._bits)
+                _ATEN.threshold_backward.grad_input(d_bits, bits, 0, grad_input=bits)
             else:
-                if tape.dropout:
-                    d_layer.mul_(tape.dropout(layer, sums.new_empty(sums.shape)))
-                d_sum = _ATEN.silu_backward.grad_input(d_layer, sums, grad_input=sums)
-            gradients[bias].copy_(d_sum.sum(2, keepdim=True))
-            gradients[weight].copy_(torch.bmm(d_sum, tape.inputs[layer].mT))
+                d_layer = d_layer if tape.masks is None else d_layer.mul_(tape.masks[at])
+                _ATEN.silu_backward.grad_input(d_layer, d_sum, grad_input=d_sum)
             if layer:
-                torch.bmm(weights[weight].mT, d_sum, out=d_layer)
+                torch.bmm(own[weight].mT, d_sum, out=d_layer)
+                torch.bmm(d_sum, tape.inputs[layer].mT, out=own[weight])
         for (block, at, has_parameters), saved in zip(self._blocks, tape.embeddings, strict=True):
             if has_parameters:
-                d_block = torch.bmm(weights["layer0.weight"][..., at].contiguous().mT, d_sum)
-                block.backward_(saved, d_block, gradients)
+                d_block = torch.bmm(own["layer0.weight"][..., at].contiguous().mT, d_sum)
+                block.backward_(saved, d_block, own)
+        torch.bmm(d_sum, tape.inputs[0].mT, out=own["layer0.weight"])
+        torch.sum(tape.sums, 2, keepdim=True, out=own.biases)
+        gradients.flat.copy_(own.flat)
         self._unfold_(gradients)
 
     def _unfold_(self, gradients: Parameters) -> None:
@@ -123,7 +153,7 @@ class Pack:
         first, alpha, beta = (self._source[name] for name in ("layer0.weight", "alpha", "beta"))
         d_first, d_bias = gradients["layer0.weight"], gradients["layer0.bias"]
         torch.sum(d_first * first, 1, keepdim=True, out=gradients["alpha"])
-        torch.sum(d_bias * first, 1, keepdim=True, out=gradients["beta"])
+        torch.bmm(d_bias.mT, first, out=gradients["beta"])
         d_first.mul_(alpha).addcmul_(d_bias, beta)
 
     def outputs(self, table: DeviceTable, rows: Tensor, offsets: Tensor) -> Tensor:
@@ -135,4 +165,4 @@ class Pack:
             CHUNK_ROWS << (values // (count * max(width, n_inputs) * 2 * CHUNK_ROWS)).bit_length()
         )
         parts = rows.split(size, 1)
-        return torch.cat([self.forward(table.batch(p, offsets), p.shape[1]) for p in parts], 2)
+        return torch.cat([self.forward(table.batch(p, p + offsets), p.shape[1]) for p in parts], 2)

@@ -71,6 +71,8 @@ class Parameters(dict[str, Tensor]):
         width, n_hidden = first.shape[1], sum(stacking.layer_sizes[1:])
         self.n_layer_weights = first.numel() + n_hidden * width**2
         self.hidden = self.flat[first.numel() : self.n_layer_weights].view(n_hidden, width, width)
+        n_biases = (len(first) + n_hidden) * width
+        self.biases = self.flat[self.n_layer_weights :][:n_biases].view(-1, width, 1)
 
     def of(self, networks: slice) -> dict[str, Tensor]:
         """Return views of the parameters of some networks that are alike, without padding."""

@@ -32,31 +32,45 @@ def batch_rows(seed: int, shuffle: np.ndarray, start: int, stop: int) -> np.ndar
 class DropoutMasks:
     """Masks whose rows are picked from each member's own noise.
 
-    Fresh random numbers for every step would cost more than the layer's matmuls.
+    Fresh random numbers for every step would cost more than the layer's matmuls. A kept unit's
+    mask is its scale or, if the masks are `ceilings`, infinite.
     """
 
     _ROWS = 251
 
     def __init__(
-        self, members: Sequence[Member], batch_size: int, device: str, dtype: torch.dtype
+        self,
+        members: Sequence[Member],
+        batch_size: int,
+        device: str,
+        dtype: torch.dtype,
+        *,
+        ceilings: bool = False,
     ) -> None:
-        self._shape = max(m.depth for m in members), max(m.width for m in members)
+        self._width = max(member.width for member in members)
+        depths = np.array([member.depth for member in members])
+        self._layers, owners = np.nonzero(np.arange(depths.max())[:, None] < depths)
+        self._starts = owners[:, None] * self._ROWS
         self._noise = torch.ones(len(members), self._ROWS, batch_size, device=device, dtype=dtype)
-        self._starts = np.arange(len(members))[:, None] * self._ROWS
         for noise, member in zip(self._noise, members, strict=True):
+            kept = np.float32(np.inf if ceilings else 1 / (1 - member.dropout))
             if member.dropout:
                 draws = np.random.default_rng([member.seed, 1]).random(noise.shape, np.float32)
-                noise.copy_(torch.from_numpy(draws >= member.dropout)).div_(1 - member.dropout)
+                noise.copy_(torch.from_numpy(np.where(draws < member.dropout, 0, kept)))
+            else:
+                noise.fill_(float(kept))
 
-    def draw(self, steps: range) -> np.ndarray:
-        """Return the [steps, layers, members, units] picks: a walk with a stride of its own."""
-        depth, width = self._shape
-        mixed = np.array([[_mix(step, layer) >> 1 for layer in range(depth)] for step in steps])
-        first, stride = divmod(mixed[..., None, None], self._ROWS - 1)
-        return np.asarray((first + (stride + 1) * np.arange(width)) % self._ROWS + self._starts)
+    def draw(self, turns: Sequence[int]) -> np.ndarray:
+        """Return [turns, each layer's members, units] picks: a walk with a stride of its own."""
+        layers = range(self._layers[-1] + 1)
+        mixed = np.array([[_mix(turn, layer) >> 1 for layer in layers] for turn in turns])
+        first, stride = divmod(mixed[..., None], self._ROWS - 1)
+        walks = (first + (stride + 1) * np.arange(self._width)) % self._ROWS
+        return np.asarray(walks[:, self._layers] + self._starts)
 
-    def write_(self, picks: Tensor, out: Tensor) -> Tensor:
-        """Write the [members, units, rows] mask for one layer's `picks`."""
+    def write(self, picks: Tensor, out: Tensor | None = None) -> Tensor:
+        """Return one turn's masks, in `out` if given."""
+        out = self._noise.new_empty(*picks.shape, self._noise.shape[2]) if out is None else out
         torch.index_select(self._noise.flatten(0, 1), 0, picks.flatten(), out=out.flatten(0, 1))
         return out
 

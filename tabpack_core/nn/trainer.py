@@ -55,13 +55,13 @@ class TrainingData:
             values[index, fold.train] = fold.target.values
             if is_weighted:
                 weights[index, fold.train] = fold.target.row_weights
-        return self._send(values.ravel()), self._send(weights.ravel()) if is_weighted else None
+        return self.send(values.ravel()), self.send(weights.ravel()) if is_weighted else None
 
     @cached_property
     def held(self) -> Tensor:
         """[folds, rows], padded to whole chunks: each new shape would cost a kernel, for good."""
         size = CHUNK_ROWS * math.ceil(max(len(fold.held) for fold in self.folds) / CHUNK_ROWS)
-        return self._send(np.stack([np.pad(f.held, (0, size - len(f.held))) for f in self.folds]))
+        return self.send(np.stack([np.pad(f.held, (0, size - len(f.held))) for f in self.folds]))
 
     @cached_property
     def rescaling(self) -> np.ndarray:
@@ -70,7 +70,7 @@ class TrainingData:
         own = [task.loss.rescale(t.scale / scale, (t.center - task.center) / scale) for t in tasks]
         return np.stack(own, 1).astype(np.float32)[..., None]
 
-    def _send(self, array: np.ndarray) -> Tensor:
+    def send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.hardware.device)
 
 
@@ -106,11 +106,13 @@ class PackTrainer:
             interval=rules.muon_interval,
         )
         self._offsets = data.table.offsets(networks, [*range(n_folds)] * len(members))
-        self._inputs: list[Tensor] = []
+        self._inputs: Tensor | None = None
+        self._masks: Tensor | None = None
         self._programs: dict[str, Program] = {}
-        self._masks, self._hiding = None, data.table.hiding(data.batch_size)
+        self._dropout, self._hiding = None, data.table.hiding(data.batch_size)
         if any(member.dropout for member in members):
-            self._masks = DropoutMasks(networks, data.batch_size, device, dtype)
+            how = data.batch_size, device, dtype
+            self._dropout = DropoutMasks(networks, *how, ceilings=self.pack.is_relu)
         self._smoothing = None
         if any(member.smoothing for member in members):
             smoothing = [[[network.smoothing]] for network in networks]
@@ -142,36 +144,41 @@ class PackTrainer:
     def train(self, until: int, allow: Callable[[], int] = lambda: 1) -> None:
         """Take steps up to `until`. `allow` says how many may pass before it is asked again."""
         allowed = 0
-        try:
-            while self.step < until:
-                steps = range(self.step + 1, min(until, self.step + _STEPS_PER_DRAW) + 1)
-                drawn = [
-                    torch.from_numpy(x).to(self.data.hardware.device) for x in self._draw(steps)
-                ]
-                for inputs in zip(*drawn, strict=True):
-                    if (allowed := allowed - 1 if allowed > 1 else allow()) < 1:
-                        return
-                    self._step(inputs)
-        finally:
-            self._programs, self._inputs = {}, []  # Their memory is for the next pack.
+        while self.step < until:
+            steps = range(self.step + 1, min(until, self.step + _STEPS_PER_DRAW) + 1)
+            for drawn in zip(*self._draw(steps), strict=True):
+                if (allowed := allowed - 1 if allowed > 1 else allow()) < 1:
+                    return
+                self._step(drawn)
 
-    def _draw(self, steps: range) -> list[np.ndarray]:
-        """Return all that differs between the steps: their rows, corrections and dropout."""
-        size = self.data.batch_size
+    def release(self) -> None:
+        """Free the recorded steps' buffers, for another pack to use."""
+        self._programs, self._inputs, self._masks = {}, None, None
+
+    def _draw(self, steps: range) -> tuple[Tensor, Sequence[Tensor | None]]:
+        """Return each step's rows, followed by its corrections' bits, and its dropout's picks."""
+        size, interval = self.data.batch_size, self.data.rules.dropout_interval
         start, stop = (steps.start - 1) * size, steps[-1] * size
         orders = [batch_rows(m.seed, fold.shuffle, start, stop) for m, fold in self._networks]
-        rows = np.stack([order.reshape(-1, size) for order in orders], axis=1)
-        return [rows, adamw_corrections(steps), *([self._masks.draw(steps)] if self._masks else [])]
+        parts = [*(o.reshape(-1, size) for o in orders), adamw_corrections(steps).view(np.int64)]
+        inputs = self.data.send(np.hstack(parts))
+        if not self._dropout:
+            return inputs, [None] * len(steps)
+        first, last = ((step - 1) // interval + 1 for step in (steps[0], steps[-1]))
+        picks = self.data.send(self._dropout.draw(range(first, last + 1))).unbind()
+        return inputs, [picks[(step - 1) // interval + 1 - first] for step in steps]
 
-    def _step(self, inputs: Sequence[Tensor]) -> None:
+    def _step(self, drawn: tuple[Tensor, Tensor | None]) -> None:
+        (inputs, picks), rules = drawn, self.data.rules
+        is_due = self._masks is None or self.step % rules.dropout_interval == 0
+        if self._dropout and picks is not None and is_due:
+            self._masks = self._dropout.write(picks, self._masks)
         self.step += 1
-        self._inputs = self._inputs or [torch.empty_like(own) for own in inputs]
-        for buffer, own in zip(self._inputs, inputs, strict=True):
-            buffer.copy_(own)
+        self._inputs = inputs.clone() if self._inputs is None else self._inputs.copy_(inputs)
         self._run(self._update)
-        if self.step % self.data.rules.muon_interval == 0:
+        if self.step % rules.muon_interval == 0:
             self._run(self._optimizer.muon_)
-        span = self.data.rules.averaging * self.step
+        span = rules.averaging * self.step
         if span and (span <= _STEPS_PER_AVERAGE or self.step % _STEPS_PER_AVERAGE == 0):
             self.average.flat.lerp_(self.weights.flat, min(1.0, _STEPS_PER_AVERAGE / span))
 
@@ -182,19 +189,18 @@ class PackTrainer:
             self._programs[function.__name__] = Program(function)
 
     def _update(self) -> None:
-        pack, masks, (rows, corrections, *picks) = self.pack, self._masks, self._inputs
-        tape = Tape()
-        if masks:
-            tape.dropout = lambda layer, out: masks.write_(picks[0][layer, : len(out)], out)
-        pack.use(self.weights)
-        batch = self.data.table.batch(rows, self._offsets, self._hiding)
+        assert self._inputs is not None
+        pack, tape = self.pack, Tape(self._masks)
+        rows = self._inputs[:-1].view(len(self._networks), -1)
+        places = rows + self._offsets
+        pack.use(self.weights, trains=True)
+        batch = self.data.table.batch(rows, places, self._hiding)
         outputs = pack.forward(batch, rows.shape[1], tape)
-        gradient = self._gradient(outputs, rows + self._offsets[1])
-        pack.backward_(tape, gradient, self._optimizer.gradients)
-        self._optimizer.step_(corrections)
+        pack.backward_(tape, self._gradient(outputs, places[1]), self._optimizer.gradients)
+        self._optimizer.step_(self._inputs[-1:].view(torch.float32))
 
     def _gradient(self, outputs: Tensor, rows: Tensor) -> Tensor:
-        """Return the gradient of each network's mean loss by its outputs."""
+        """Return the gradient of each row's loss by the outputs."""
         loss, (target, weights) = self.data.task.loss, self.data.targets
         gradient = loss.gradient(outputs, target.take(rows))
         if weights is not None:
@@ -210,7 +216,7 @@ class PackTrainer:
             )
         if weights is not None:
             gradient.mul_(weights)
-        return gradient.div_(rows.shape[1])
+        return gradient
 
     def predict(self) -> np.ndarray:
         """Return [members, outputs, rows] for the folds' held rows, one fold after another."""

@@ -63,15 +63,17 @@ def test_each_step_is_the_same_kernels_on_the_same_device_buffers(problem):
         assert all(x.is_meta or not x.dim() for x in one.tensors)
 
 
-def test_a_step_of_the_default_has_about_a_hundred_operations_whatever_the_packs_size():
+def test_a_step_of_the_default_has_about_ninety_operations_whatever_the_packs_size():
     data = make_data(TASKS["binary"], has_bfloat16=True, device="meta")
-    data = replace(data, rules=replace(data.rules, newton_schulz_steps=3, muon_interval=2))
+    data = replace(
+        data, rules=replace(data.rules, newton_schulz_steps=3, muon_interval=2, dropout_interval=4)
+    )
     counts = []
     for n_folds in (1, 10):
         trainer = PackTrainer(MIXED[:1], replace(data, folds=data.folds * n_folds))
         counts.append(Counter(call for own in step_operations(trainer, 2) for call, _ in own.calls))
     assert counts[0] == counts[1]
-    assert counts[0].total() / 2 <= 115
+    assert counts[0].total() / 2 <= 92
 
 
 def test_level_gradients_in_fixed_point_agree_with_floats_in_any_order(monkeypatch):

@@ -118,10 +118,9 @@ def plain_muon_(weight, momentum, member, columns, times):
     weight.sub_(times * member.muon_lr * math.sqrt(max(1, len(weight) / columns)) * x)
 
 
-def masks_at(dropout, step, batch_size):
-    """Return each layer's [members, units, rows]."""
-    picks = torch.from_numpy(dropout.draw(range(step, step + 1))[0])
-    return [dropout.write_(own, torch.empty(*own.shape, batch_size)) for own in picks]
+def masks_at(dropout, turn, depth):
+    """Return each layer's [members, units, rows], for members of one depth."""
+    return dropout.write(torch.from_numpy(dropout.draw([turn])[0])).chunk(depth)
 
 
 def train_alone(member, data):
@@ -140,7 +139,8 @@ def train_alone(member, data):
     padded_inputs = 3 * (8 if member.d_embedding else 1) + 5 + 2 * member.d_level + member.contrasts
     for step in range(STEPS):
         rows = batch_rows(member.seed, data.folds[0].shuffle, step * BATCH, (step + 1) * BATCH)
-        outputs = model(data.table, rows, masks_at(dropout, step + 1, BATCH))
+        turn = step // data.rules.dropout_interval + 1
+        outputs = model(data.table, rows, masks_at(dropout, turn, member.depth))
         model.zero_grad()
         shares = weights[rows] / weights[rows].sum()
         losses = plain_loss(data.task, outputs, y[rows], shares, member.smoothing)
@@ -169,10 +169,12 @@ def test_each_member_of_a_mixed_pack_matches_the_same_mlp_trained_alone(
 
 
 @pytest.mark.parametrize("activation", ["relu", "silu"])
-def test_muon_at_an_interval_takes_the_steps_between_at_once(activation):
+def test_muon_and_dropout_at_intervals_match_the_same_mlp_trained_alone(activation):
     data = make_data(TASKS["binary"])
-    data = replace(data, rules=replace(data.rules, muon_interval=2))
+    data = replace(data, rules=replace(data.rules, muon_interval=2, dropout_interval=4))
     trainer = PackTrainer([replace(m, activation=activation) for m in MIXED], data)
+    trainer.train(3)  # A pause within both intervals.
+    trainer.release()
     trainer.train(STEPS)
     for member, own in zip(trainer.members, trainer.predict(), strict=True):
         np.testing.assert_allclose(own, train_alone(member, data), atol=2e-5)
@@ -305,12 +307,12 @@ def test_members_and_epochs_have_different_batch_orders():
 
 def test_dropout_keeps_each_members_share_and_mean():
     masks = DropoutMasks([Member(dropout=0.4), Member(dropout=0.0)], 64, CPU, torch.float32)
-    first, second = masks_at(masks, 1, 64)
+    first, second = masks_at(masks, 1, 2)
     assert (first[0] == 0).float().mean() == pytest.approx(0.4, abs=0.02)
     assert first[0].mean() == pytest.approx(1, abs=0.03)
     assert (first[1] == 1).all()
     assert not torch.equal(first, second)
-    assert not torch.equal(first, masks_at(masks, 2, 64)[0])
+    assert not torch.equal(first, masks_at(masks, 2, 2)[0])
 
 
 def test_tables_of_other_sizes_are_evaluated_in_the_same_shapes(monkeypatch):
