@@ -23,6 +23,9 @@ CALLS = {
     "bag": {"num_bag_folds": 8},
     "portfolio": {"hyperparameters": with_tabpack()},
     "stack": {"presets": "best_quality", "dynamic_stacking": False},
+    # Without TabPack.
+    "autogluon": {"hyperparameters": "default"},
+    "autogluon_bag": {"hyperparameters": "default", "num_bag_folds": 8},
 }
 
 
@@ -36,6 +39,15 @@ def split(folder, name):
     table, problem = load(folder, name)
     classes = None if problem == "regression" else table["y"]
     return *train_test_split(table, test_size=0.4, random_state=0, stratify=classes), problem
+
+
+def coded_split(folder, name):
+    """As `split`, with classes as their indices."""
+    train, test, problem = split(folder, name)
+    if problem != "regression":
+        classes = np.unique(train["y"].astype(str))
+        train, test = (t.assign(y=classes.searchsorted(t["y"].astype(str))) for t in (train, test))
+    return train, test, problem
 
 
 def losses(problem, y, predictions):
@@ -52,11 +64,20 @@ def timed(call, *arguments):
     return call(*arguments), time.perf_counter() - start
 
 
+def estimator_error(parts, limit):
+    """Return the test error of a fit within `limit`, and its seconds."""
+    train, test, problem = parts
+    kind = TabPackRegressor if problem == "regression" else TabPackClassifier
+    model = kind(time_limit=limit, random_state=0)
+    try:
+        _, seconds = timed(model.fit, train.drop(columns="y"), train["y"])
+    except TimeoutError:
+        return np.inf, limit
+    return losses(problem, test["y"], model.ensemble_.predict(test))["error"], seconds
+
+
 def run(folder, table, call, limit, seed):
-    train, test, problem = split(folder, table)
-    if problem != "regression":
-        classes = np.unique(train["y"].astype(str))
-        train, test = (t.assign(y=classes.searchsorted(t["y"].astype(str))) for t in (train, test))
+    train, test, problem = coded_split(folder, table)
     X_test, result = test.drop(columns="y"), {"rows": len(train) + len(test)}
     if call == "estimator":
         kind = TabPackRegressor if problem == "regression" else TabPackClassifier

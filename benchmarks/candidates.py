@@ -29,10 +29,12 @@ NAMES += ["muon_lr", "adamw_lr", "weight_decay"]
 QUICK = {"depth": (2, 3), "dropout": (0, 0.1), "sigma": (0.05, 1), "muon_lr": (0.012, 0.04)}
 QUICK |= {"adamw_lr": (6e-3, 0.025), "weight_decay": (0.02, 0.3)}
 # Wider than the default's, which were narrowed to where these candidates did well.
-RANGES = {"sigma": (0.02, 10), "adamw_lr": (1.5e-3, 0.025)}
+RANGES = {"sigma": (0.02, 10), "adamw_lr": (1.5e-3, 0.025), "d_embedding": 8}
+RANGES |= {"numeric_transform": ["quantile", "quantile", "robust"]}
 DECAYS = {False: (0.01, 1), True: (2e-3, 0.2)}
 # Each kind is as common as the others, whatever the default draws.
 KINDS = [{"sharpness": s, "contrasts": c} for s in (0.0, (2.0, 64.0)) for c in (0, 96)]
+KINDS += [{"sharpness": 0.0, "contrasts": 0, "numeric_transform": "standard"}]
 
 
 def candidates(is_regression):
@@ -42,7 +44,10 @@ def candidates(is_regression):
     for kind in map(check_space, KINDS):
         drawn += draw_members(space | kind | check_space(QUICK), 4, rng)
         drawn += draw_members(space | kind, 6, rng)
-    return [{name: rounded(getattr(member, name)) for name in NAMES} for member in drawn]
+    listed = [{name: rounded(getattr(member, name)) for name in NAMES} for member in drawn]
+    for own in listed[-10::2]:  # Half of those on standard scores have no embedding either.
+        own["d_embedding"] = 0
+    return listed
 
 
 def rounded(value):

@@ -2,6 +2,9 @@
 
 import argparse
 import json
+import re
+import subprocess
+import sys
 import time
 from collections import namedtuple
 from contextlib import contextmanager
@@ -90,9 +93,39 @@ def fitted(train, problem, hyperparameters, *, predictor=None, **arguments):
         yield model, time.perf_counter() - start
 
 
+def warm_up(keys):
+    """Pay for imports and kernels before anything is timed."""
+    X, y = simple_table(300, 4)
+    with fitted(X.assign(y=y), "regression", {key: {"ag.max_time_limit": 1} for key in keys}):
+        pass
+
+
 def error(predictor, test, model=None):
     score = predictor.evaluate(test, model=model, auxiliary_metrics=False)
     return float(predictor.eval_metric.convert_score_to_error(*score.values()))
+
+
+def resident_mib(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def measure(name, call):
+    """Return the seconds of `call`, and how far it raises the resident memory at its peak."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = resident_mib("VmRSS"), time.perf_counter()
+    call()
+    seconds, peak = round(time.perf_counter() - start, 2), resident_mib("VmHWM")
+    return {f"{name} s": seconds, f"{name} MiB": round(peak - before), "process MiB": round(peak)}
+
+
+def each_in_a_process(description, cases, run):
+    """Run this script again for each case, a dict of arguments of `run`, and print its result."""
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("--case", type=json.loads, help="run only this one, given as JSON")
+    if case := options.parse_args().case:
+        print(json.dumps(case | run(**case)), flush=True)
+    for own in [] if case else cases:
+        subprocess.run([sys.executable, sys.argv[0], "--case", json.dumps(own)], check=True)
 
 
 def read(path):

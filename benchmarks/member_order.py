@@ -60,8 +60,10 @@ def order(tables, count):
 
 def ablate(rng):
     """Return the rise in test error, in percent, when a mix of as many members lacks a kind."""
-    has = pd.DataFrame(candidates(False))[["sharpness", "contrasts"]] > 0
-    pools = {"all": has.index, "both": has.index[~has.any(axis=1)]}
+    listed = pd.DataFrame(candidates(False))
+    has = listed[["sharpness", "contrasts"]] > 0
+    has["standard"] = listed["numeric_transform"] == "standard"
+    pools = {"all": has.index, "any kind": has.index[~has.any(axis=1)]}
     pools |= {name: has.index[~has[name]] for name in has}
     errors = {}
     for name, pool in pools.items():

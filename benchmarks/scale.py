@@ -1,83 +1,54 @@
-"""Time and peak memory as tables grow, beside the estimate that AutoGluon is given.
+"""Time and peak memory as a table grows tenfold, with every feature on, and of a sparse matrix.
 
-Each case runs in a process of its own, on Linux. Memory is counted above the table itself.
+A growing table has numbers, a date, text, two categories, groups and weights. Its fits do a fixed
+amount of training, and are followed by a prediction of every row. Each case runs in a process of
+its own, on Linux. Memory is counted above the table itself.
 """
 
-import argparse
-import json
-import re
-import subprocess
-import sys
-import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
+import numpy as np
 import pandas as pd
-from common import simple_table
+from common import each_in_a_process, measure, simple_table
+from scipy.sparse import csr_array
 
-from tabpack_ag import TabPackModel
+from tabpack_core import TabPackClassifier, TabPackRegressor
 
-FIXED_WORK = {"settings": {"n_members": 4, "max_steps": 50, "space": {"width": 128}}}
-CASES = {
-    "rows": [{"rows": 10**k, "columns": 20} | FIXED_WORK for k in (4, 5, 6, 7)],
-    "columns": [{"rows": 5000, "columns": 10**k} | FIXED_WORK for k in (1, 2, 3, 4)],
-    "shapes": [
-        {"rows": 1000, "columns": 10, "limit": 5},
-        {"rows": 50_000, "columns": 50, "limit": 12},
-        {"rows": 200, "columns": 12_600, "limit": 8},
-        {"rows": 20_000, "columns": 20, "classes": 500, "limit": 8},
-        {"rows": 110_000, "columns": 10, "levels": 55_000, "limit": 5},
-        {"rows": 5000, "columns": 10, "settings": {"preset": "paper", "max_steps": 17}},
-    ],
-}
+FIXED_WORK = {"n_members": 4, "max_steps": 50, "space": {"width": 128}, "cv": 3, "random_state": 0}
+CASES = [
+    *({"rows": 10**k} for k in (4, 5, 6)),
+    *({"rows": 5000, "columns": 10**k} for k in (2, 3, 4)),
+    *({"rows": 20_000, "classes": 5 * 10**k} for k in (0, 1, 2)),
+    *({"rows": 200_000, "levels": 10**k} for k in (3, 4, 5)),
+    {"rows": 200_000, "columns": 100_000, "density": 0.0005},
+]
 
 
-def resident_mib(field):
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+def growing(rows, columns=20, classes=None, levels=100):
+    rng, (X, y) = np.random.default_rng(1), simple_table(rows, columns)
+    X["day"] = pd.to_datetime(rng.integers(18_000, 19_000, rows), unit="D")
+    X["text"] = [f"w{a} w{b} w{c} w{d}" for a, b, c, d in rng.zipf(1.3, (rows, 4)).tolist()]
+    X["user"], X["item"] = (pd.Categorical(rng.integers(levels, size=rows)) for _ in range(2))
+    model = (TabPackClassifier if classes else TabPackRegressor)(**FIXED_WORK)
+    y = y.rank(pct=True).mul(classes - 1e-6).astype(int) if classes else y
+    given = {"groups": np.arange(rows) // 4, "sample_weight": rng.uniform(1, 2, rows)}
+    fit = measure("fit", lambda: model.fit(X, y, **given))
+    return measure("predict", lambda: model.predict(X)) | fit
 
 
-def measure(call):
-    """Return the seconds of `call`, and how far it raises the resident memory at its peak."""
-    Path("/proc/self/clear_refs").write_text("5")
-    before, start = resident_mib("VmRSS"), time.perf_counter()
-    call()
-    return round(time.perf_counter() - start, 2), round(resident_mib("VmHWM") - before)
+def sparse(rows, columns, density):
+    """The target is the sum of 50 columns. R² is of 5,000 further rows."""
+    rng, n, size = np.random.default_rng(0), rows + 5000, round(density * columns)
+    places = np.sort(rng.integers(columns, size=(n, size), dtype=np.int32)).ravel()
+    X = csr_array((rng.random(n * size), places, np.arange(n + 1) * size), (n, columns))
+    X.sum_duplicates()
+    y, model = X[:, :50].sum(1), TabPackRegressor(time_limit=20, random_state=0)
+    X, X_test = X[:rows], X[rows:]
+    return measure("fit", lambda: model.fit(X, y[:rows])) | {"R2": model.score(X_test, y[rows:])}
 
 
-def run(rows, columns, classes=None, levels=None, limit=None, settings=None):
-    import tabpack_core.fitting.fit  # noqa: F401  Importing torch is not part of a fit.
-
-    X, y = simple_table(rows, columns)
-    if levels:
-        X["id"] = pd.Categorical(X.index % levels)
-    if classes:
-        y = y.rank(pct=True).mul(classes - 1e-6).astype(int)
-    with TemporaryDirectory() as path:
-        model = TabPackModel(
-            path=path,
-            name="TabPack",
-            problem_type="multiclass" if classes else "regression",
-            eval_metric="log_loss" if classes else "rmse",
-            hyperparameters=settings,
-        )
-        fit = measure(lambda: model.fit(X=X, y=y, time_limit=limit))
-        predict = measure(lambda: model.predict_proba(X))
-    return {
-        "table MiB": round(X.memory_usage().sum() / 2**20),
-        "fit s": fit[0],
-        "fit MiB": fit[1],
-        "estimate MiB": round(model._memory_usage_estimate / 2**20),
-        "predict s": predict[0],
-        "predict MiB": predict[1],
-    }
+def run(**case):
+    TabPackRegressor(max_steps=2).fit(np.eye(9), np.arange(9))  # Imports are not the fit's.
+    return (sparse if "density" in case else growing)(**case)
 
 
 if __name__ == "__main__":
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--parts", nargs="+", choices=CASES, default=list(CASES))
-    options.add_argument("--case", type=json.loads, help=argparse.SUPPRESS)
-    given = options.parse_args()
-    if given.case:
-        print(json.dumps(given.case | run(**given.case)), flush=True)
-    for case in [] if given.case else [case for part in given.parts for case in CASES[part]]:
-        subprocess.run([sys.executable, __file__, "--case", json.dumps(case)], check=True)
+    each_in_a_process(__doc__, CASES, run)

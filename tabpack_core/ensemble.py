@@ -9,22 +9,25 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, issparse
 
 from tabpack_core import archive
 from tabpack_core.base.members import Number
 from tabpack_core.base.network import Blend, Selected
-from tabpack_core.base.resources import count_cores
+from tabpack_core.base.resources import check_free_memory, count_cores
 from tabpack_core.base.table import Arrays
 from tabpack_core.base.targets import Task
 from tabpack_core.base.threads import serial_blas, worker_pool
 from tabpack_core.data.encoder import Encoder
-from tabpack_core.data.inputs import align_columns
 from tabpack_core.data.reader import Raw, Reader
+from tabpack_core.data.sparse import read_table
 from tabpack_core.explaining.explainer import Explainer
 
 # Rows are read in large chunks, and predicted in smaller pieces.
 _CHUNK_ROWS, _CHUNK_CELLS = 8192, 2**22
 _ROWS_PER_THREAD = 256
+# A sparse matrix, for a model of dense columns, is made dense so much at a time.
+_DENSE_CELLS = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,10 +117,12 @@ class Ensemble:
             The training columns and then "baseline", with the index of `X`.
         """
         last = len(self.task.classes or self.task.quantiles or [0]) - 1
+        if self.encoder.bag and issparse(X):
+            check_free_memory(32 * X.shape[0] * self.encoder.n_columns, "The explanation")
         values = self._map(
             self._explainer.of(int(Number(0, last, step=1).check("output", output))), X, n_jobs
         )
-        names, baseline = self.names or range(len(self.encoder.columns)), "baseline"
+        names, baseline = self.names or range(self.encoder.n_columns), "baseline"
         while baseline in names:
             baseline += "_"
         index = X.index if isinstance(X, pd.DataFrame) else None
@@ -125,7 +130,11 @@ class Ensemble:
 
     def _map(self, function: Callable[[Raw], np.ndarray], X: Any, n_jobs: int | None) -> np.ndarray:
         columns = self.encoder.columns
-        frame = align_columns(X, self.names, len(columns))
+        most = _DENSE_CELLS // len(columns) + 1
+        if issparse(X) and X.ndim == 2 and X.shape[0] > most and not self.encoder.bag:
+            X, starts = csr_array(X), range(0, X.shape[0], most)
+            return np.concatenate([self._map(function, X[at : at + most], n_jobs) for at in starts])
+        frame = read_table(X, self.names, len(columns), self.encoder.bag)
         reader, n, piece = Reader(columns, frame), len(frame), self.blend.piece_rows
 
         def predict_rows(start: int, stop: int) -> np.ndarray:

@@ -66,9 +66,19 @@ def _add_derived_inputs(header: dict[str, Any], arrays: Arrays) -> State:
     return header | {"calendars": [], "n_gaps": 0, "n_contrasts": 0, "n_background": 0}, arrays
 
 
+def _add_line_and_bag_values(header: dict[str, Any], arrays: Arrays) -> State:
+    arrays = dict(arrays)
+    for name in [name for name in arrays if name.endswith("/indptr")]:
+        sizes = np.diff(arrays[name])
+        values = np.repeat(sizes.clip(1) ** np.float32(-0.5), sizes).astype(np.float32)
+        arrays[name.replace("indptr", "data")] = values
+    return header | {"task": header["task"] | {"line": None}}, arrays
+
+
 MIGRATIONS: dict[int, Callable[[dict[str, Any], Arrays], State]] = {
     1: _add_pairs,
     2: _move_numbers_to_arrays,
     3: _add_spellings,
     4: _add_derived_inputs,
+    5: _add_line_and_bag_values,
 }

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 # A dict is an object with exactly those keys, a list has items of one form, and a tuple offers
 # alternatives.
 _COLUMN = {"position": int, "kind": str}
 NUMERIC_COLUMN = _COLUMN | {"spelling": str, "is_percent": bool, "strays": [str]}
 CATEGORY = _COLUMN | {"levels": [str], "n_one_hot": int, "flags_missing": bool, "words": [str]}
+BAG = CATEGORY | {"width": int, "order": [int], "sizes": [float]}
 CALIBRATION = {name: [float] for name in ["stretches", "shifts", "atoms", "radii", "coverages"]}
 TASK = {
     "classes": ([(str, bool, float)], None),
@@ -22,6 +23,7 @@ TASK = {
     "has_intervals": bool,
     "calibration": (CALIBRATION, None),
     "odds": ([float], None),
+    "line": ([float], None),
 }
 CALENDAR = {"column": int, "start": float, "end": float, "parts": [str], "proxies": [int]}
 MEMBER: dict[str, type] = dict.fromkeys(["depth", "width", "d_embedding", "d_level", "seed"], int)
@@ -32,7 +34,7 @@ HEADER = {
     "format_version": int,
     "names": ([str], None),
     "task": TASK,
-    "columns": [(NUMERIC_COLUMN, CATEGORY)],
+    "columns": [(NUMERIC_COLUMN, BAG, CATEGORY)],
     "statistics": [{"columns": [int], "of_words": bool}],
     "calendars": [CALENDAR],
     "n_gaps": int,

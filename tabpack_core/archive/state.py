@@ -23,10 +23,11 @@ from tabpack_core.data.columns import Column
 from tabpack_core.data.encoder import Encoder
 from tabpack_core.data.formulas import Formulas
 from tabpack_core.data.levels import Category
-from tabpack_core.data.numeric import RANKED, Numbers
+from tabpack_core.data.numeric import CURVED, Numbers
 from tabpack_core.data.reader import Raw
+from tabpack_core.data.scores import TOPIC_WORDS
+from tabpack_core.data.sparse import Bag, find_bag
 from tabpack_core.data.statistics import Statistic
-from tabpack_core.data.words import TOPIC_WORDS, to_bags
 
 Parts = tuple[list[str] | None, Encoder, Task, Sequence[Selected]]
 _CURVES = ["values", "counts", "heights"]
@@ -51,12 +52,15 @@ def read(path: str | PathLike[str]) -> tuple[str, Arrays]:
 
 
 def describe_columns(columns: Sequence[Column]) -> list[dict[str, Any]]:
-    forms = (schema.CATEGORY if isinstance(c, Category) else schema.NUMERIC_COLUMN for c in columns)
-    return [*map(pick, columns, forms)]
+    forms = {Column: schema.NUMERIC_COLUMN, Category: schema.CATEGORY, Bag: schema.BAG}
+    return [pick(column, forms[type(column)]) for column in columns]
 
 
 def build_columns(described: list[dict[str, Any]]) -> list[Column]:
-    return [(Category if "levels" in own else Column)(**own) for own in described]
+    return [
+        (Bag if "order" in own else Category if "levels" in own else Column)(**own)
+        for own in described
+    ]
 
 
 def to_state(
@@ -79,15 +83,15 @@ def to_state(
     }
     numbers, groups = encoder.numbers, {str(i): s.parameters for i, s in enumerate(selected)}
     groups["numbers"] = pick(numbers, ["scaling", "n_values", "flags_missing"])
-    for name in {item.member.numeric_transform for item in selected} & {*RANKED}:
-        groups[name] = pick(numbers.ranks[name], _CURVES)
+    for name in {item.member.numeric_transform for item in selected} & {*CURVED}:
+        groups[name] = pick(numbers.curves[name], _CURVES)
     for name, formulas in pick(encoder, ["gaps", "contrasts"]).items():
         if formulas:
             groups[name] = pick(formulas, ["terms", "units"]) | pick(formulas.curves, _CURVES)
     if background := encoder.background:
         groups["background"] = {"values": background.values}
         for index, bags in enumerate(background.bags):
-            groups[f"bags{index}"] = pick(bags, ["indptr", "indices"])
+            groups[f"bags{index}"] = pick(bags, ["indptr", "indices", "data"])
     for index, statistic in enumerate(encoder.statistics):
         groups[f"statistic{index}"] = pick(statistic, ["table", "keys"][: 2 - statistic.of_words])
     arrays = {f"{group}/{name}": own[name] for group, own in sorted(groups.items()) for name in own}
@@ -120,6 +124,8 @@ def _build(header: dict[str, Any], arrays: Arrays) -> Parts:
     checked, task, selected = _Checked(arrays), Task(**header["task"]), []
     if task.odds and len(task.odds) != len(task.classes or ()):
         raise ValueError("its thresholds do not match its classes")
+    if task.line and len(task.line) != 2:
+        raise ValueError("its line is not a slope and an intercept")
     if fitted := task.calibration:
         sizes = {len(own) for own in (fitted["stretches"], fitted["shifts"], task.raw_quantiles[0])}
         if len(sizes) > 1 or len(fitted["atoms"]) != len(fitted["radii"]):
@@ -168,28 +174,35 @@ class _Checked:
     def background(self, columns: list[Column], n_rows: int) -> Raw:
         values = self.array("background/values", "f", len(columns), n_rows, is_finite=False)
         categories, bags = [column for column in columns if isinstance(column, Category)], []
-        for index, n_words in enumerate(len(column.words) for column in categories if column.words):
+        for index, n_words in enumerate(c.n_words for c in categories if c.n_words):
             starts = self.array(f"bags{index}/indptr", "i", n_rows + 1)
             words = self.array(f"bags{index}/indices", "i", starts[-1])
-            bags.append(to_bags(csr_array((words, words, starts), (n_rows, n_words))))
+            data = self.array(f"bags{index}/data", "f", starts[-1])
+            bags.append(csr_array((data, words, starts), (n_rows, n_words)))
             bags[-1].check_format()
         return Raw.split(values, len(columns) - len(categories), bags)
 
 
 def _build_encoder(header: dict[str, Any], checked: _Checked, transforms: set[str]) -> Encoder:
     columns, array = build_columns(header["columns"]), checked.array
-    if sorted(c.position for c in columns) != [*range(len(header["names"] or columns))]:
+    width = bag.width if (bag := find_bag(columns)) else len(columns)
+    is_whole = sorted(c.position for c in columns) == [*range(len(columns))]
+    if not is_whole or len(header["names"] or range(width)) != width:
         raise ValueError("its columns do not match their names")
+    if bag and not (
+        len(bag.sizes) == bag.n_words and 0 <= min(bag.order) <= max(bag.order) < width
+    ):
+        raise ValueError("its sparse columns do not match their number")
     n = sum(not isinstance(column, Category) for column in columns)
     n_values = array("numbers/n_values", "i", n)
-    ranks = {name: checked.curves(name, (n_values > 2).sum()) for name in transforms & {*RANKED}}
+    curves = {name: checked.curves(name, (n_values > 2).sum()) for name in transforms & {*CURVED}}
     scaling, flags = array("numbers/scaling", "f", 4, n, 1), array("numbers/flags_missing", "b", n)
     statistics = []
     for index, item in enumerate(header["statistics"]):
         own, keys, first = tuple(item["columns"]), np.arange(0), columns[item["columns"][0]]
         if item["of_words"] and isinstance(first, Category):
-            is_topics = index < sum(bool(getattr(column, "words", ())) for column in columns)
-            width = 1 + len(first.words[: TOPIC_WORDS if is_topics else None])
+            is_topics = index < sum(bool(getattr(column, "n_words", 0)) for column in columns)
+            width = 1 + (min(first.n_words, TOPIC_WORDS) if is_topics else first.n_words)
         else:
             size = len(first.levels) if isinstance(first, Category) and not own[1:] else -1
             width = len(keys := array(f"statistic{index}/keys", "if", size)) + 1
@@ -200,7 +213,7 @@ def _build_encoder(header: dict[str, Any], checked: _Checked, transforms: set[st
         raise ValueError("a calendar is not of a time")
     return Encoder(
         columns,
-        Numbers(scaling, n_values, flags, ranks),
+        Numbers(scaling, n_values, flags, curves),
         statistics,
         calendars,
         checked.formulas("gaps", header["n_gaps"]),

@@ -69,7 +69,7 @@ class Member:
     activation: str = _hyperparameter("relu", Choice(("relu", "silu")))
     dropout: float = _hyperparameter(0.0, Number(0, 0.95, half_zero=True))
     numeric_transform: str = _hyperparameter(
-        "quantile", Choice(("quantile", "noisy_quantile", "robust", "none"))
+        "quantile", Choice(("quantile", "noisy_quantile", "robust", "standard", "none"))
     )
     d_embedding: int = _hyperparameter(16, Number(0, 512, step=4))
     sigma: float = _hyperparameter(0.1, Number(0, 1e4, log=True))

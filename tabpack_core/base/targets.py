@@ -33,6 +33,8 @@ class Task:
     """Of the sorted `quantiles`, or of the intervals' `GRID`."""
     odds: list[float] | None = None
     """The label is the class whose probability is highest when multiplied by these."""
+    line: list[float] | None = None
+    """The slope and the intercept that undo the networks' pull towards the mean."""
     common: tuple[int, ...] = field(default=(), compare=False)
     """The classes that target statistics are of. Only a fit needs them."""
 
@@ -89,7 +91,8 @@ class Task:
                 return np.concatenate([1 - values, values], 1)
             return values / np.sum(values, 1, keepdims=True)
         if not self.quantiles:
-            return self._in_units(values.take([0], 1)).reshape(-1)
+            values = values.take([0], 1).reshape(-1)
+            return self._in_units(values * self.line[0] + self.line[1] if self.line else values)
         if self.calibration:
             values = np.sort(self._calibrated(values), 1)
         return self._snapped(values).take(np.argsort(np.argsort(self.quantiles)), 1)

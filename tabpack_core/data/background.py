@@ -7,7 +7,6 @@ from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
 from tabpack_core.data.reader import Raw
-from tabpack_core.data.words import to_bags
 
 N_ROWS = 128
 _LEAST_ROWS, _SPLITTING_COLUMNS = 6, 100
@@ -60,8 +59,8 @@ def _spaced(count: int) -> np.ndarray:
 def _draw_bags(bags: Any, rng: np.random.Generator) -> Any:
     sizes = rng.permutation(np.sort(np.diff(bags.indptr))[_spaced(bags.shape[0])])
     words = rng.choice(bags.indices, sizes.sum())
-    drawn = csr_array(
-        (np.ones(len(words)), words, np.append(0, sizes.cumsum())), (N_ROWS, bags.shape[1])
-    )
-    drawn.sum_duplicates()
-    return to_bags(drawn)
+    pairs = np.unique([np.arange(N_ROWS).repeat(sizes), words], axis=1)
+    # A word's mean value, since each single one is a training row's.
+    counts, sums = (np.bincount(bags.indices, own, bags.shape[1]) for own in (None, bags.data))
+    values = (sums[pairs[1]] / counts[pairs[1]]).astype(np.float32)
+    return csr_array((values, tuple(pairs)), (N_ROWS, bags.shape[1]))

@@ -14,6 +14,7 @@ from tabpack_core.data.formulas import Formulas
 from tabpack_core.data.levels import Category
 from tabpack_core.data.numeric import Numbers
 from tabpack_core.data.reader import Raw
+from tabpack_core.data.sparse import Bag, find_bag
 from tabpack_core.data.statistics import Statistic, pair_keys
 
 # Every step updates all learned vectors, so only the most frequent levels have one.
@@ -48,7 +49,16 @@ class Encoder:
     @cached_property
     def texts(self) -> list[int]:
         """The columns that have bags of words."""
-        return [at for at, c in enumerate(self.columns) if isinstance(c, Category) and c.words]
+        return [at for at, c in enumerate(self.columns) if isinstance(c, Category) and c.n_words]
+
+    @cached_property
+    def bag(self) -> Bag | None:
+        return find_bag(self.columns)
+
+    @property
+    def n_columns(self) -> int:
+        """Those of the user's table."""
+        return self.bag.width if self.bag else len(self.columns)
 
     @cached_property
     def many_levels(self) -> dict[int, Category]:

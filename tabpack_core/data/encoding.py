@@ -26,8 +26,10 @@ from tabpack_core.data.levels import Category, name_levels
 from tabpack_core.data.numeric import Numbers
 from tabpack_core.data.reader import Raw
 from tabpack_core.data.rows import Rows
+from tabpack_core.data.scores import N_SCORES, fit_topics
+from tabpack_core.data.sparse import Bag
 from tabpack_core.data.statistics import FEW_VALUES, Statistic
-from tabpack_core.data.words import find_words, fit_topics, read_bags
+from tabpack_core.data.words import find_words, read_bags
 
 # Quantiles are read from this many rows at most.
 _SAMPLE_ROWS = 50_000
@@ -75,8 +77,12 @@ class TrainingColumns:
         self.seed = int(rng.integers(2**31))
         self._sources, columns, names = split_columns(rows.X), list(kinds), {}
         self._parsed: dict[int, np.ndarray] = {}
+        self._bags: dict[int, Any] = {}
         for at, (column, source) in enumerate(zip(kinds, self._sources, strict=True)):
-            if column.kind == "category":
+            if isinstance(column, Bag):  # Until copies are found, a sum stands for each row.
+                self._bags[at] = column.bags(source, rows.index)
+                self._parsed[at] = self._bags[at] @ np.sin(np.arange(1.0, column.n_words + 1))
+            elif column.kind == "category":
                 deadline.check()
                 self._parsed[at], names[at] = name_levels(source, rows.index)
             elif source.stored_kind != "number":
@@ -95,7 +101,7 @@ class TrainingColumns:
         )
         everything = np.arange(len(rows))
         self.is_first = everything == (everything if self.copies is None else self.copies)
-        self._bags: dict[int, Any] = {}
+        self._parsed |= {at: np.zeros(len(rows), np.int16) for at in self._bags}
         for at, own in names.items():
             indices = self._parsed[at]
             category, self._parsed[at] = Category.fit(
@@ -156,12 +162,16 @@ class TrainingColumns:
         """Return the layout with the statistics that are sure to come, and `n_pairs` more."""
         layout = self.encoder.layout(task.loss.n_outputs)
         n_features = (len(layout.level_counts) + n_pairs) * (1 + task.n_summaries)
-        n_features += len(self._bags) * task.n_summaries
+        n_features += len(self._bags) * N_SCORES * task.n_summaries
         return replace(layout, n_numeric=layout.n_numeric + n_features, n_statistics=n_features)
 
     def column(self, at: int) -> np.ndarray:
         """Return the numbers or codes of the encoder's column `at`."""
         return self._read(self.encoder.columns[at])
+
+    @property
+    def n_bag_values(self) -> int:
+        return sum(bags.nnz for bags in self._bags.values())
 
     def bags(self, at: int) -> Any:
         return self._bags[self.encoder.columns[at].position]

@@ -20,6 +20,7 @@ from tabpack_core.data.columns import (
     read_numbers,
     split_columns,
 )
+from tabpack_core.data.sparse import BagArray
 from tabpack_core.data.words import is_text, split_words
 
 # A column with fewer distinct values than this loses nothing as a category.
@@ -31,6 +32,7 @@ _SAMPLE_CELLS, _PROBE_CELLS, _MAX_ROWS = 20_000, 24, 200_000
 _FEW_WORDS = 3
 # All that a fit does with a text takes about this many times as long as splitting it.
 _TEXT_PASSES = 10
+_SECONDS_PER_BAG_VALUE = 300e-9
 
 
 class _Reading(NamedTuple):
@@ -51,6 +53,10 @@ def find_columns(
     for at, source in enumerate(sources):
         if source.stored_kind:
             columns.append(Column(at, source.stored_kind))
+            continue
+        if isinstance(source.values, BagArray):
+            columns.append(source.values.bag)
+            seconds += _SECONDS_PER_BAG_VALUE * source.values.matrix.nnz / len(X)
             continue
         deadline.check()
         columns.append(column := _find_column(at, source, sample, rows))

@@ -78,6 +78,10 @@ class Category(Column):
         ]
         return np.array([*codes, 0])[indices]
 
+    @property
+    def n_words(self) -> int:
+        return len(self.words)
+
     @cached_property
     def counter(self) -> Any:
         return make_counter(self.words)

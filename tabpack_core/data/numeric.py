@@ -1,8 +1,8 @@
 """The fitted transforms of all numeric columns. Values are [columns, rows]."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,10 +10,10 @@ from scipy.special import ndtri
 
 from tabpack_core.base.arrays import Curves, Runs
 
-RANKED = ("quantile", "noisy_quantile")
+CURVED = ("quantile", "noisy_quantile", "standard")
 # Beyond these, values only count as extreme. They keep differences and squares finite.
 _RAW_BOUND, _SCALED_BOUND = 1e300, 1e30
-_PLAIN_BOUND, _ROBUST_BOUND = 1e6, 3.0
+_PLAIN_BOUND, _ROBUST_BOUND, _STANDARD_BOUND = 1e6, 3.0, 12.0
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Numbers:
     n_values: np.ndarray
     """Each column's distinct values, counted up to three."""
     flags_missing: np.ndarray
-    ranks: dict[str, Curves]
-    """For each quantile transform, the share of rows below a value of each transformed column."""
+    curves: dict[str, Curves]
+    """Of each transformed column: the share of rows below a value, or its standard score."""
 
     @cached_property
     def transformed(self) -> np.ndarray:
@@ -49,10 +49,12 @@ class Numbers:
         values = values.take(self.transformed, 0)
         scaled, is_missing, results = self.scaled(values, self.transformed), np.isnan(values), {}
         for name in names:
-            if name in RANKED:
-                result = ndtri(self.ranks[name](scaled))
+            if name == "standard":
+                result = _soften(self.curves[name](scaled), _STANDARD_BOUND)
+            elif name in CURVED:
+                result = ndtri(self.curves[name](scaled))
             elif name == "robust":
-                result = scaled / np.sqrt(1 + np.square(scaled / _ROBUST_BOUND))
+                result = _soften(scaled, _ROBUST_BOUND)
             else:
                 center, scale = self.scaling[:2, self.transformed]
                 result = _clip(scaled * scale + center, -_PLAIN_BOUND, _PLAIN_BOUND)
@@ -89,24 +91,29 @@ class Numbers:
         scaling = np.stack([center, spread, scaled[:, 0], scaled[each, (n - 1).clip(0)]])
         varied = scaled[n_distinct > 2]
         runs = Runs(varied[~np.isnan(varied)], n[n_distinct > 2])
-        ranks = {
-            name: _mid_ranks(runs) if name == "quantile" else _noisy_ranks(runs, seed)
-            for name in transforms
-            if name in RANKED
+        fits: dict[str, Callable[[Runs], Curves]] = {
+            "quantile": _mid_ranks,
+            "noisy_quantile": partial(_noisy_ranks, seed=seed),
+            "standard": _standard_scores,
         }
+        curves = {name: fits[name](runs) for name in transforms if name in CURVED}
         flags = has_missing & (n > 0) & (flag_missing | (n_distinct <= 2))
-        return cls(scaling[..., None], n_distinct.clip(max=3), flags, ranks), n_distinct
+        return cls(scaling[..., None], n_distinct.clip(max=3), flags, curves), n_distinct
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        ranks = {name: Curves.join([part.ranks[name] for part in parts]) for name in parts[0].ranks}
+        curves = {name: Curves.join([p.curves[name] for p in parts]) for name in parts[0].curves}
         arrays = zip(*((p.scaling, p.n_values, p.flags_missing) for p in parts), strict=True)
         scaling, n_values, flags_missing = map(np.hstack, arrays)
-        return cls(scaling, n_values, flags_missing, ranks)
+        return cls(scaling, n_values, flags_missing, curves)
 
 
 def _clip(values: np.ndarray, low: float | np.ndarray, high: float | np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(values, low), high)
+
+
+def _soften(values: np.ndarray, bound: float) -> np.ndarray:
+    return values / np.sqrt(1 + np.square(values / bound))
 
 
 def _scale(values: np.ndarray, *scaling: float | np.ndarray) -> np.ndarray:
@@ -148,6 +155,16 @@ def _mid_ranks(runs: Runs, most_knots: int = 200) -> Curves:
     is_new = np.diff(knots, prepend=-np.inf) > 0
     below[:, 0] = 0
     return Curves(knots[is_new], is_new.sum(1), ((below + up_to) / (2 * n))[is_new])
+
+
+def _standard_scores(runs: Runs) -> Curves:
+    """A straight line between each column's ends. Unlike ranks, it keeps a long tail linear."""
+    starts, n = runs.starts[:, 0], runs.counts
+    means = np.add.reduceat(runs.values, starts) / n
+    variances = np.add.reduceat(np.square(runs.values - means.repeat(n)), starts) / n
+    ends = runs.values[np.stack([starts, starts + n - 1], 1)]
+    scores = (ends - means[:, None]) / np.sqrt(variances[:, None])
+    return Curves(ends.ravel(), np.full(len(n), 2), scores.ravel())
 
 
 def _noisy_ranks(runs: Runs, seed: int) -> Curves:

@@ -66,5 +66,5 @@ class Reader:
     def read(self, rows: np.ndarray) -> Raw:
         numbers = [read_numbers(source, rows, column) for column, source in self._numbers]
         codes = [column.codes(source, rows) for column, source in self._categories]
-        bags = [column.bags(source, rows) for column, source in self._categories if column.words]
+        bags = [c.bags(source, rows) for c, source in self._categories if c.n_words]
         return Raw.stack(numbers, codes, bags, len(rows))

@@ -8,6 +8,7 @@ from tabpack_core.base.deadline import Deadline, Proceed
 from tabpack_core.base.targets import Target
 from tabpack_core.data import pairs
 from tabpack_core.data.encoding import TrainingColumns
+from tabpack_core.data.scores import fit_scores
 from tabpack_core.data.statistics import (
     Fitted,
     Statistic,
@@ -17,7 +18,6 @@ from tabpack_core.data.statistics import (
     fit_table,
     pair_keys,
 )
-from tabpack_core.data.words import fit_scores
 
 Key = tuple[str, tuple[int, ...]]
 """What a statistic goes by, "levels", "pair", "values", "identifiers" or "words", and columns."""

@@ -11,6 +11,7 @@ from tabpack_core.base.targets import Task
 from tabpack_core.base.threads import serial_blas
 from tabpack_core.data.encoder import Encoder
 from tabpack_core.data.reader import Raw
+from tabpack_core.explaining.sharing import BagShares
 from tabpack_core.explaining.tail import Tail
 from tabpack_core.explaining.walks import MAX_PLAYERS, plan_walks
 
@@ -38,13 +39,20 @@ class Explainer:
         places = encoder.places + len(self._background.numbers) * is_code
         self._order = places[np.argsort([column.position for column in encoder.columns])]
         self._texts = places[encoder.texts]
-        self._functions: dict[int, Callable[[Raw], np.ndarray]] = {}
+        self._functions: dict[int, tuple[Callable[[Raw], np.ndarray], BagShares | None]] = {}
 
     def of(self, output: int) -> Callable[[Raw], np.ndarray]:
         """Return what gives rows their [rows, columns + 1] contributions and baseline."""
+        return self._ready(output)[1] or self._ready(output)[0]
+
+    def _ready(self, output: int) -> tuple[Callable[[Raw], np.ndarray], BagShares | None]:
         if output not in self._functions:
             with serial_blas:
-                self._functions[output] = self._prepare(output)
+                explain, bag = self._prepare(output), self._encoder.bag
+                self._functions[output] = (
+                    explain,
+                    BagShares(self._encoder, bag, explain) if bag else None,
+                )
         return self._functions[output]
 
     @cached_property
@@ -52,7 +60,11 @@ class Explainer:
         """Of the background rows. With several outputs, of the largest few together."""
         means = self._decode(self._outputs(0, self._background)).mean(0)
         outputs = np.argsort(-means)[: min(self._task.n_scored, _MAX_OUTPUTS)].tolist()
-        sizes = np.abs([self.of(at)(self._background)[:, :-1] for at in outputs]).mean((0, 1))
+        parts = []
+        for explain, shares in map(self._ready, outputs):
+            own = np.abs(explain(self._background)[:, :-1]).mean(0, keepdims=True)
+            parts.append(shares.spread(own) if shares else own)
+        sizes = np.mean(parts, (0, 1))
         return np.asarray(sizes / (sizes.sum() or 1))
 
     def _outputs(self, team: int, raw: Raw) -> np.ndarray:

@@ -7,7 +7,7 @@ to the rules in `base.arrays`. `ndonnx` does the same, but builds a graph 60 tim
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import count
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -15,6 +15,7 @@ from numpy.polynomial import Chebyshev, chebyshev
 from scipy.special import expit, ndtri
 
 from tabpack_core.base.arrays import sum_bags, take_by
+from tabpack_core.export.inputs import encodable
 
 try:
     import onnx
@@ -57,19 +58,17 @@ class Graph:
         self._graph = onnx.GraphProto(name="tabpack")
         self._constants: dict[int, tuple[np.ndarray, str]] = {}
 
-    def input(self, position: int, dtype: type) -> "Traced":
-        """Declare the next input, of one value a row."""
-        name, example = self.input_names[position], np.zeros(1, np.dtype(dtype))
-        self._graph.input.append(helper.make_tensor_value_info(name, _type(example), ["rows"]))
-        return Traced(self, name, example)
+    def input(self, position: int, dtype: type, *, is_bag: bool = False) -> "Traced":
+        """Declare the next input, of one value a row, or one for each word of its bag."""
+        return self._declare(self.input_names[position], dtype, [f"words{position}"] * is_bag)
 
     def bags(self, position: int) -> "Traced":
         """Declare the input of a column's words: each row's, from 1, padded with zeros."""
-        name, example = (
-            self._claim(f"{self.input_names[position]}:words"),
-            np.zeros((1, 1), np.int64),
-        )
-        shape = ["rows", f"words{position}"]
+        name = self._claim(f"{self.input_names[position]}:words")
+        return self._declare(name, np.int64, [f"words{position}"])
+
+    def _declare(self, name: str, dtype: type, sizes: list[str]) -> "Traced":
+        example, shape = np.zeros([1] * (1 + len(sizes)), np.dtype(dtype)), ["rows", *sizes]
         self._graph.input.append(helper.make_tensor_value_info(name, _type(example), shape))
         return Traced(self, name, example)
 
@@ -189,13 +188,16 @@ def _take(index: Traced, table: np.ndarray, axis: int) -> Traced:
     return index.graph.node("Gather", table.take(index.example, axis), table, index, axis=axis)
 
 
-@sum_bags.register
-def _sum_bags(words: Traced, table: np.ndarray) -> Traced:
-    ids: Any = words
-    sizes = np.sum((ids > 0).astype(np.float32), 1, keepdims=True)
+@sum_bags.register(tuple)
+def _sum_bags(bags: tuple[Any, Any], table: np.ndarray) -> Any:
+    """`bags` are the words, and their values unless they are those of a text."""
+    ids, values = bags
     vectors = take_by(ids * (ids <= len(table)), np.pad(table, [(1, 0), (0, 0)]), 0)
+    if values is not None:
+        vectors = vectors * ids.graph.node("Unsqueeze", values.example[..., None], values, [2])
     total = np.sum(vectors, 1, keepdims=True).reshape(-1, table.shape[1])
-    return cast("Traced", total / np.sqrt(np.maximum(sizes, 1)))
+    sizes = np.sum((ids > 0).astype(np.float32), 1, keepdims=True)
+    return total / np.sqrt(np.maximum(sizes, 1)) if values is None else total
 
 
 # Each takes `Graph.node`, the example's result, and the function's own positional arguments.
@@ -242,4 +244,4 @@ def _type(array: np.ndarray) -> int:
 
 def _legal(name: str) -> str:
     """Runtimes pass names as UTF-8 C strings."""
-    return name.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+    return encodable(name.replace("\0", "\\x00"))

@@ -9,9 +9,9 @@ import pandas as pd
 
 from tabpack_core.archive import build_columns
 from tabpack_core.data.columns import Column
-from tabpack_core.data.inputs import align_columns
 from tabpack_core.data.levels import Category
 from tabpack_core.data.reader import Reader
+from tabpack_core.data.sparse import find_bag, read_table
 
 
 def onnx_inputs(session: Any, X: Any) -> dict[str, np.ndarray]:
@@ -36,7 +36,8 @@ def onnx_inputs(session: Any, X: Any) -> dict[str, np.ndarray]:
     if "columns" not in metadata:
         raise ValueError("This ONNX file does not describe its columns. Export the model again.")
     names, columns, levels = _read_columns(metadata["columns"], metadata["missing_category"])
-    return read_inputs(session, align_columns(X, names, len(columns)), columns, levels)
+    frame = read_table(X, names, len(columns), find_bag(columns))
+    return read_inputs(session, frame, columns, levels)
 
 
 def read_inputs(
@@ -46,21 +47,30 @@ def read_inputs(
     raw, declared = Reader(columns, frame).read(np.arange(len(frame))), session.get_inputs()
     values = iter(raw.numbers), map(np.take, levels, raw.codes)
     inputs = {declared[c.position].name: next(values[isinstance(c, Category)]) for c in columns}
-    texts = np.argsort([c.position for c in columns if isinstance(c, Category) and c.words])
-    own = zip(declared[len(columns) :], texts, strict=True)
-    return inputs | {item.name: _padded(raw.bags[at]) for item, at in own}
+    texts = np.argsort([c.position for c in columns if isinstance(c, Category) and c.n_words])
+    for item, bags in zip(declared[len(columns) :], (raw.bags[at] for at in texts), strict=True):
+        inputs[item.name] = _padded(bags, bags.indices.astype(np.int64) + 1)
+    if bag := find_bag(columns):
+        inputs[declared[bag.position].name] = _padded(raw.bags[0], raw.bags[0].data)
+    return inputs
 
 
-def _padded(bags: Any) -> np.ndarray:
+def _padded(bags: Any, values: np.ndarray) -> np.ndarray:
     sizes = np.diff(bags.indptr)
-    words = np.zeros((len(sizes), sizes.max(initial=1)), np.int64)
-    words[np.arange(words.shape[1]) < sizes[:, None]] = bags.indices + 1
-    return words
+    padded = np.zeros((len(sizes), sizes.max(initial=1)), values.dtype)
+    padded[np.arange(padded.shape[1]) < sizes[:, None]] = values
+    return padded
 
 
 def level_texts(columns: list[Column], missing: str) -> list[np.ndarray]:
     """Return, for each category, the string that the graph takes for each code."""
-    return [np.array([missing, *c.levels], object) for c in columns if isinstance(c, Category)]
+    levels = (column.levels for column in columns if isinstance(column, Category))
+    return [np.array([missing, *map(encodable, own)], object) for own in levels]
+
+
+def encodable(text: str) -> str:
+    """Escape lone surrogates, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 @lru_cache(maxsize=16)

@@ -12,8 +12,10 @@ from tabpack_core.base.files import replacing
 from tabpack_core.data.columns import Column
 from tabpack_core.data.levels import Category
 from tabpack_core.data.reader import Raw
+from tabpack_core.data.sparse import Bag
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.export.graph import Graph
+from tabpack_core.export.inputs import encodable
 
 
 def to_onnx(ensemble: Ensemble, path: str | PathLike[str]) -> None:
@@ -34,13 +36,16 @@ def to_onnx(ensemble: Ensemble, path: str | PathLike[str]) -> None:
 
 def build_model(ensemble: Ensemble) -> Any:
     """The first output is what `Ensemble.predict` returns."""
-    columns, task = ensemble.encoder.columns, ensemble.task
-    graph = Graph(ensemble.names or map(str, range(len(columns))))
+    encoder, columns, task = ensemble.encoder, ensemble.encoder.columns, ensemble.task
+    names, bag = ensemble.names or [*map(str, range(encoder.n_columns))], encoder.bag
+    graph = Graph([*(names[at] for at in bag.order[: bag.position]), "sparse"] if bag else names)
     inputs = {c.position: _input(graph, c) for c in sorted(columns, key=lambda c: c.position)}
+    texts = [columns[at].position for at in encoder.texts]
+    bags = {at: (graph.bags(at), inputs[at] if bag else None) for at in sorted(texts)}
+    if bag:  # It has no levels.
+        inputs[bag.position] = np.argmax(inputs[bag.position] * 0, 1)
     numbers = [inputs[column.position] for column in columns if not isinstance(column, Category)]
     codes = [inputs[column.position] for column in columns if isinstance(column, Category)]
-    texts = [columns[at].position for at in ensemble.encoder.texts]
-    bags = {position: graph.bags(position) for position in sorted(texts)}
     raw = Raw(graph.stack(numbers, float), graph.stack(codes, np.int64), [bags[at] for at in texts])
     result = ensemble.predict_raw(raw)
     graph.output("prediction" if task.classes is None else "probabilities", result)
@@ -64,6 +69,8 @@ def missing_category(columns: list[Column]) -> str:
 
 
 def _input(graph: Graph, column: Column) -> Any:
+    if isinstance(column, Bag):
+        return graph.input(column.position, np.float32, is_bag=True)
     if not isinstance(column, Category):
         return graph.input(column.position, float)
     codes = column.code_of or {"": 0}  # The operator needs a key, even for a column with no level.
@@ -72,7 +79,7 @@ def _input(graph: Graph, column: Column) -> Any:
         np.zeros(1, np.int64),
         graph.input(column.position, object),
         domain="ai.onnx.ml",
-        keys_strings=list(codes),
+        keys_strings=[*map(encodable, codes)],
         values_int64s=list(codes.values()),
         default_int64=0,
     )

@@ -88,10 +88,10 @@ class Learner:
             if self.is_scored:
                 n_held = len(run.validation.deciding.rows)
                 run.n_predicted = len(given.X) if given else len(rows.X) - n_held
-            run.train(self.on_round)
+            run.train(self.on_round, rng)
             self._check_trained(run.validation.pool.ensemble)
             result = run.finish(refits=sample.has_folds, rng=rng)
-            if not future.are_later(encoded.is_later[run.positions(run.validation.deciding)]):
+            if not run.validates_later_rows():
                 result = future.choose_holds(result, columns, sample.rows, self.deadline)
             if given is None and not sample.has_folds:
                 return replace(result, out_of_fold=result.cross_fitted, cross_fitted=None)
@@ -139,7 +139,8 @@ class Learner:
         if sample.listed is not None:
             return splitting.restrict(sample.listed, rows)
         problem = Problem(columns.least_layout(self.task), len(rows), 0, self.task.classes is None)
-        n_folds = plan_folds(self.settings, problem, self.hardware, self.deadline.limit, needs_all)
+        how = self.hardware, self.deadline.limit, needs_all, columns.n_bag_values
+        n_folds = plan_folds(self.settings, problem, *how)
         if n_folds > 1:
             return splitting.deal(rows, units, n_folds, rng)
         if sample.extra:  # Those have already cost the members some training rows.
@@ -196,7 +197,7 @@ class Learner:
         picks = [pick | {"weight": pick["weight"] / total} for pick, _ in ready]
         selected = [s for pick, own in ready for s in share_weight(own, pick["weight"] / total)]
         report = Report(space=recipe["space"], selected=[describe_pick(p, math.nan) for p in picks])
-        task = replace(task, calibration=recipe.get("calibration"))
+        task = replace(task, calibration=recipe.get("calibration"), line=recipe.get("line"))
         ensemble = Ensemble(self.names, encoded.encoder, task, selected)
         return FitResult(ensemble, report, recipe | {"selected": picks})
 

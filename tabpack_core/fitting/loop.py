@@ -1,11 +1,12 @@
 """The training loop (section 3 of the paper)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 
 import torch
 
 from tabpack_core.base.deadline import Deadline
+from tabpack_core.base.members import Member
 from tabpack_core.fitting.group import MemberGroup, Members, halve
 from tabpack_core.fitting.stopping import EarlyStopping
 from tabpack_core.fitting.validation import Evaluated, Validation
@@ -14,6 +15,7 @@ from tabpack_core.planning.plan import Plan
 
 def train(
     plan: Plan,
+    groups: Iterator[list[Member]],
     validation: Validation,
     deadline: Deadline,
     start_group: Callable[[Members], MemberGroup],
@@ -21,9 +23,9 @@ def train(
 ) -> None:
     """Train members until they stop helping or the time ends, keeping the ensemble up to date."""
     keys, pool, work = count(), validation.pool, plan.work_limit
-    waiting = [{next(keys): member for member in members} for members in plan.groups]
-    while waiting:
-        group = start_group(waiting.pop(0))
+    halves: list[Members] = []
+    while members := halves.pop(0) if halves else {next(keys): m for m in next(groups, ())}:
+        group = start_group(members)
         stopping = EarlyStopping(plan.schedule, group, pool, deadline, work)
         while group.running:
             until = plan.schedule.next_evaluation(group.step)
@@ -31,7 +33,7 @@ def train(
                 checkpoints = group.advance(until, validation.evaluate)
             except torch.OutOfMemoryError as error:
                 # A step may be half done, so the members start again. Their checkpoints stay.
-                waiting[:0] = halve(group.running, error, is_needed=not (pool.ensemble or waiting))
+                halves[:0] = halve(group.running, error, is_needed=not (pool.ensemble or halves))
                 break
             evaluated = deadline.elapsed()
             if checkpoints:

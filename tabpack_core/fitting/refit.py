@@ -12,6 +12,9 @@ from tabpack_core.fitting.group import MemberGroup, Members, halve
 from tabpack_core.fitting.result import Pick
 from tabpack_core.nn.trainer import PackTrainer
 
+# A refit that time cuts short still serves if it has this share of its steps.
+NEAR_ENOUGH = 0.75
+
 Wanted = tuple[Member, int]
 """A member, whose seed tells its networks apart, and a step."""
 

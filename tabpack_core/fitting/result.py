@@ -27,6 +27,7 @@ class Recipe(TypedDict):
     selected: list[Pick]
     n_networks: NotRequired[int]
     calibration: NotRequired[Calibration | None]
+    line: NotRequired[list[float] | None]
 
 
 class Predictions(NamedTuple):

@@ -3,31 +3,32 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
 
 from tabpack_core.base.deadline import Deadline, allowance
 from tabpack_core.base.network import Checkpoint, share_weight
+from tabpack_core.base.targets import Task
 from tabpack_core.base.threads import ParallelMap
 from tabpack_core.data.rows import Rows
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.fitting import future
+from tabpack_core.fitting.budget import Budget
 from tabpack_core.fitting.encoded import EncodedRows
-from tabpack_core.fitting.group import MemberGroup, Pace, step_seconds
+from tabpack_core.fitting.group import MemberGroup
 from tabpack_core.fitting.loop import train
-from tabpack_core.fitting.refit import Wanted, list_networks, retrain
-from tabpack_core.fitting.result import FitResult, Pick, Predictions, Recipe, describe_pick
+from tabpack_core.fitting.refit import NEAR_ENOUGH, list_networks, retrain
+from tabpack_core.fitting.result import FitResult, Predictions, Recipe, describe_pick
 from tabpack_core.fitting.splits import Split
-from tabpack_core.fitting.validation import Evaluated, Selector, Validation
+from tabpack_core.fitting.validation import Evaluated, Validation
 from tabpack_core.nn.trainer import TrainingData
 from tabpack_core.planning import costs
 from tabpack_core.planning.plan import Plan
 from tabpack_core.report import Report
 from tabpack_core.selection.calibration import calibrate
 
-# A refit that time cuts short still serves if it has this share of its steps.
-_NEAR_ENOUGH = 0.75
 _CALIBRATION_ROWS = 400
 
 
@@ -48,69 +49,86 @@ class Run:
 
     def __post_init__(self) -> None:
         self._report = Report(self.validation.pool.criterion.name, self.plan.space)
-        self._task, self._pace, self._n_networks = self.encoded.task, Pace(), 0
+        self._task, self._n_networks = self.encoded.task, 0
+        self._budget = Budget(self.data, self.plan, self.validation, self.deadline)
 
-    def train(self, on_round: Callable[[FitResult], None]) -> None:
+    def train(self, on_round: Callable[[FitResult], None], rng: np.random.Generator) -> None:
         pool, deadline, report = self.validation.pool, self.deadline, self._report
 
         def record(evaluated: list[Evaluated]) -> None:
             now, score = deadline.elapsed(), pool.criterion.score
             own = [(now, item.step, c.key, score(c.error)) for item, (c, *_) in evaluated]
             step = max(item.step for item, _ in evaluated)
-            report.rounds.append((now, step, len(own), score(pool.error)))
+            report.rounds.append((now, step, len(own), self._score_so_far()))
             report.evaluations += own
             self._reserve(step)
             on_round(self._result())
 
-        start_group = partial(MemberGroup, self.data, deadline, self.parallel, pace=self._pace)
-        train(self.plan, self.validation, deadline, start_group, record)
+        start_group = partial(
+            MemberGroup, self.data, deadline, self.parallel, pace=self._budget.pace
+        )
+        groups = chain(self.plan.groups, self._budget.generations(rng))
+        train(self.plan, groups, self.validation, deadline, start_group, record)
+
+    def _score_so_far(self) -> float:
+        """Fit the line to the ensemble as it is, and return its score."""
+        selector = self.validation.deciding
+        if self._task.classes is None:
+            self._task = self._with_line(self._task, predictions := selector.blended())
+            if self._task.line:
+                return selector.score(predictions, self._task)
+        return selector.pool.criterion.score(selector.pool.error)
+
+    def _with_line(self, task: Task, predictions: np.ndarray) -> Task:
+        # Later rows err together, so their slope is mostly luck.
+        is_useful = not (task.classes or self.is_forecast or self.validates_later_rows())
+        return replace(task, line=self.validation.deciding.line(predictions)) if is_useful else task
 
     def _reserve(self, step: int) -> None:
         """Keep back the time for what follows training."""
-        deadline, ensemble, count = (
-            self.deadline,
-            self.validation.pool.ensemble,
-            self._count_networks(),
-        )
-        row = count * fmean(candidate.cost for candidate in ensemble)
+        deadline, ensemble = self.deadline, self.validation.pool.ensemble
+        row = self._budget.most_networks() * fmean(candidate.cost for candidate in ensemble)
         row += costs.SECONDS_PER_ENCODED_CELL * len(self.encoded.encoder.columns)
         n_rows = self.n_predicted + 4 * future.N_ROWS * bool(self.encoded.encoder.calendars)
         n_rows += 4 * _CALIBRATION_ROWS * (self._task.classes is None)
         seconds = n_rows * row / self.data.hardware.cores
         deadline.expect("prediction", min(seconds, allowance("prediction", deadline.limit)))
-        if self.data.folds[1:]:  # After a holdout, a refit gains too little to end training.
-            later = {step: self.plan.schedule.next_evaluation(step)}  # Those picks may move on.
-            picks = [p | {"step": later.get(p["step"], p["step"])} for p in self._picks()]
-            seconds = self._refit_seconds(list_networks(picks, count))
-            deadline.expect("refit", min(seconds, allowance("refit", deadline.limit)))
+        self._budget.reserve_refit(step)
 
     def finish(self, *, refits: bool, rng: np.random.Generator) -> FitResult:
         """Settle the selection. If it `refits`, do so for as many picks as time allows."""
         deadline, validation = self.deadline, self.validation
         predictions, deciding = validation.finish(), validation.deciding
-        self._task = own = deciding.with_thresholds(predictions)
-        if own.quantiles:  # These predictions have other spreads than those that will be served.
+        task = deciding.with_thresholds(predictions)
+        # These predictions have other spreads than those that will be served.
+        own, self._task = (self._with_line(task, p) for p in (predictions, deciding.blended()))
+        if own.quantiles:
             own = replace(own, calibration=calibrate(predictions, deciding.target, deciding.rows.y))
         deadline.done("selection", "metric", "refit")
         reached = self._refit(rng) if refits else []
         if self._task.quantiles or self._task.has_intervals:
-            self._task = deciding.calibrated(predictions, self._offsets(reached, rng))
+            calibration = deciding.calibration(predictions, self._offsets(reached, rng))
+            self._task = replace(self._task, calibration=calibration)
         self._report.score = deciding.score(predictions, own)
         values = Predictions(deciding.rows.index, own.decode(predictions))
         if refits and deciding is validation.selectors[0]:
             return replace(self._result(reached), out_of_fold=values)
         return replace(self._result(reached), cross_fitted=values)
 
-    def positions(self, selector: Selector) -> np.ndarray:
-        """Return where a selector's rows are in the table."""
-        return np.asarray(np.concatenate([fold.held for fold in self.data.folds])[selector.places])
+    def _positions(self) -> np.ndarray:
+        """Return where the deciding rows are in the table."""
+        held = np.concatenate([fold.held for fold in self.data.folds])
+        return np.asarray(held[self.validation.deciding.places])
+
+    def validates_later_rows(self) -> bool:
+        return future.are_later(self.encoded.is_later[self._positions()])
 
     def _offsets(self, reached: list[list[Checkpoint]], rng: np.random.Generator) -> np.ndarray:
         """Return how much higher each output of a refit is than that of the folds' networks."""
         deciding = self.validation.deciding
         some = rng.permutation(len(deciding.rows))[:_CALIBRATION_ROWS]
-        rows = self.positions(deciding)[some]
-        if not reached or self.is_forecast or future.are_later(self.encoded.is_later[rows]):
+        rows = self._positions()[some]
+        if not reached or self.is_forecast or self.validates_later_rows():
             return np.zeros(1)
         final = self._result(reached).ensemble.blend(self.encoded.inputs(rows))
         return np.asarray(np.median(final - deciding.blended()[:, some], 1, keepdims=True))
@@ -141,41 +159,23 @@ class Run:
             result, out_of_fold=Predictions(*map(np.concatenate, zip(*parts, strict=True)))
         )
 
-    def _picks(self) -> list[Pick]:
-        return [
-            Pick(key=candidate.key, step=item.step, weight=weight, member=vars(item.member))
-            for candidate, item, weight in self.validation.selected()
-        ]
-
     def _refit(self, rng: np.random.Generator) -> list[list[Checkpoint]]:
-        picks, spare = self._picks(), self.deadline.spare()
-        size, count = len(self.plan.groups[0]) * len(self.data.folds), self._count_networks()
-        if spare > self._refit_seconds(list_networks(picks, count)):
-            self._n_networks = count
-        networks = list_networks(picks, self._n_networks)
-        if spare <= _NEAR_ENOUGH / 2 * self._refit_seconds(networks):
+        picks, spare = self.validation.picks(), self.deadline.spare()
+        size = len(self.plan.groups[0]) * len(self.data.folds)
+        self._n_networks = self._budget.affordable_networks(picks, spare)
+        if spare <= NEAR_ENOUGH / 2 * self._budget.refit_seconds(picks, self._n_networks):
             return []
         data = replace(self.data, table=self.encoded.table, folds=self.encoded.all_rows(rng))
+        networks = list_networks(picks, self._n_networks)
         return retrain(networks, size, partial(MemberGroup, data, self.deadline, self.parallel))
-
-    def _count_networks(self) -> int:
-        """Return how many networks a refit should have: a small fit keeps a small refit."""
-        half = len(self.plan.groups[0]) * len(self.data.folds) // 2
-        return min(self.plan.max_ensemble_size, max(half, len(self.validation.pool.ensemble)))
-
-    def _refit_seconds(self, networks: list[list[Wanted]]) -> float:
-        steps = dict(sorted((item for own in networks for item in own), key=lambda item: item[1]))
-        # Few networks make small packs, so each pays for most of a pack's calls.
-        seconds = [n * (step_seconds(m, self.data) + costs.PACK_SECONDS) for m, n in steps.items()]
-        return self._pace.typical * max(sum(seconds) / self.data.hardware.workers, *seconds)
 
     def _result(self, reached: Sequence[list[Checkpoint]] = ()) -> FitResult:
         """Where no refit has been `reached`, the folds' networks serve."""
-        picks, selected, rows = self._picks(), [], []
+        picks, selected, rows = self.validation.picks(), [], []
         score = self.validation.deciding.pool.criterion.score
         for at, (candidate, item, weight) in enumerate(self.validation.selected()):
             refits = (
-                [own for own in reached[at] if own.step >= _NEAR_ENOUGH * item.step]
+                [own for own in reached[at] if own.step >= NEAR_ENOUGH * item.step]
                 if reached
                 else []
             )
@@ -188,6 +188,7 @@ class Run:
             selected=picks,
             n_networks=self._n_networks,
             calibration=self._task.calibration,
+            line=self._task.line,
         )
         ensemble = Ensemble(self.names, self.encoded.encoder, self._task, selected)
         return FitResult(ensemble, replace(self._report, selected=rows), recipe)

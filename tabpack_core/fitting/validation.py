@@ -6,12 +6,14 @@ import numpy as np
 
 from tabpack_core.base.deadline import Deadline, allowance
 from tabpack_core.base.network import Checkpoint
+from tabpack_core.base.quantiles import Calibration
 from tabpack_core.base.targets import Task
 from tabpack_core.data.rows import Rows
+from tabpack_core.fitting.result import Pick
 from tabpack_core.nn.trainer import PackTrainer
 from tabpack_core.planning import costs
 from tabpack_core.planning.plan import Plan
-from tabpack_core.selection.calibration import calibrate
+from tabpack_core.selection.calibration import calibrate, fit_line
 from tabpack_core.selection.criteria import MeanLoss, make_criterion
 from tabpack_core.selection.crossfit import PredictionHistory, is_clearly_better, select_by_metric
 from tabpack_core.selection.metrics import Metric
@@ -86,6 +88,11 @@ class Selector:
             pool.adopt(candidates, choice[0])
         return incumbent if choice is None else choice[1]
 
+    def line(self, predictions: np.ndarray) -> list[float] | None:
+        """Return the `Task.line` that suits the rows' `predictions`, if the loss alone selects."""
+        is_plain = self.pool.rule == "blend" and self._metric is None
+        return fit_line(predictions, self.target, self.rows.groups) if is_plain else None
+
     def with_thresholds(self, predictions: np.ndarray) -> Task:
         """Return the task, with the thresholds that suit the rows' `predictions`."""
         task = self.target.task
@@ -97,12 +104,12 @@ class Selector:
     def blended(self) -> np.ndarray:
         return _blend(self.pool.ensemble)
 
-    def calibrated(self, predictions: np.ndarray, offsets: np.ndarray) -> Task:
-        """Return the task with a calibration, for networks whose outputs are `offsets` higher."""
+    def calibration(self, predictions: np.ndarray, offsets: np.ndarray) -> Calibration | None:
+        """Return that of networks whose outputs are `offsets` higher."""
         task, own = self.target.task, self.blended()
         # The ensemble's own spreads, around centres that its selection has not flattered.
         own += offsets + task.raw_quantiles[2].T @ (predictions - own)
-        return replace(task, calibration=calibrate(own, self.target, self.rows.y))
+        return calibrate(own, self.target, self.rows.y)
 
     def score(self, predictions: np.ndarray, task: Task) -> float:
         """Return the score of the ensemble's `predictions`, as the calibrated `task` gives them."""
@@ -151,6 +158,12 @@ class Validation:
 
     def selected(self) -> list[tuple[Candidate, Checkpoint, float]]:
         return [(c, self._evaluated[c][0], w) for c, w in self.deciding.pool.ensemble.items()]
+
+    def picks(self) -> list[Pick]:
+        return [
+            Pick(key=candidate.key, step=item.step, weight=weight, member=vars(item.member))
+            for candidate, item, weight in self.selected()
+        ]
 
     def finish(self) -> np.ndarray:
         """Settle the ensemble, and return its [outputs, rows] predictions of the deciding rows."""

@@ -20,6 +20,7 @@ from tabpack_core.planning.presets import Problem
 _FLOPS = {True: 430e9, False: 105e9}
 SECONDS_PER_ENCODED_CELL = 60e-9
 SECONDS_PER_STATISTIC_CELL = 100e-9
+SECONDS_PER_SCORED_VALUE = 150e-9
 # The calls of one pass over a pack, whatever its size.
 PACK_SECONDS = 300e-6
 # A CPU pack of about this many parameters stays in cache, yet spreads the cost of each call.

@@ -6,9 +6,14 @@ from statistics import fmean
 
 import numpy as np
 
+from tabpack_core.base.deadline import allowance
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
-from tabpack_core.planning.costs import SECONDS_PER_STATISTIC_CELL, count_parameters
+from tabpack_core.planning.costs import (
+    SECONDS_PER_SCORED_VALUE,
+    SECONDS_PER_STATISTIC_CELL,
+    count_parameters,
+)
 from tabpack_core.planning.plan import GROUP_PARAMETERS, Sizing
 from tabpack_core.planning.presets import PRESETS, Problem
 
@@ -25,7 +30,12 @@ def statistics_seconds(n_categories: int, n_folds: int | None, needs_all: bool) 
 
 
 def plan_folds(
-    settings: Settings, problem: Problem, hardware: Hardware, limit: float | None, needs_all: bool
+    settings: Settings,
+    problem: Problem,
+    hardware: Hardware,
+    limit: float | None,
+    needs_all: bool,
+    n_bag_values: int = 0,
 ) -> int:
     """Return the number of folds, or 1 for a holdout, unless the caller `needs_all` rows held."""
     if isinstance(count := getattr(settings.cv, "n_splits", settings.cv), int):
@@ -51,6 +61,7 @@ def plan_folds(
         is_small = (
             problem.n_rows <= most_rows and size * (chosen or members / 2) <= GROUP_PARAMETERS
         )
-        if is_small and work <= sizing.work:
+        scoring = n_folds * n_bag_values * SECONDS_PER_SCORED_VALUE
+        if is_small and work <= sizing.work and scoring <= allowance("encoding", limit):
             return n_folds
     return _FEWEST if needs_all else 1

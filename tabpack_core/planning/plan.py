@@ -18,12 +18,13 @@ from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
 from tabpack_core.data.encoding import EncodingRules
 from tabpack_core.planning import costs
+from tabpack_core.planning.breeding import VARIED, Breeding
 from tabpack_core.planning.presets import PRESETS, Problem
 from tabpack_core.planning.sampling import draw_members
 from tabpack_core.planning.schedule import Patience, Schedule
 
-# More members than this did not lower the test error, so the time is left to other models.
-_MAX_MEMBERS = 32
+# More drawn members than this did not lower the test error. Variants of the best ones do.
+_MAX_MEMBERS, _GENERATIONS = 32, 3
 _UNLIMITED_WORK = 200.0
 _MEMORY_SHARE = 0.8
 _MAX_CONTRAST_CELLS = 10_000_000
@@ -36,6 +37,7 @@ class Plan:
     """The members of a group train side by side. Short memory makes several, one after another."""
 
     groups: list[list[Member]]
+    breeding: Breeding
     space: dict[str, Any]
     batch_size: int
     schedule: Schedule
@@ -169,9 +171,12 @@ def make_plan(
     footprint = partial(costs.footprint, sample, problem, hardware, batch_size, n_transforms)
     size, count = _fit_in_memory(footprint, count, hardware, is_open_ended)
 
+    generations = _GENERATIONS if limit and is_open_ended else 0
+    varied = tuple(name for name in VARIED if name not in (settings.space or {}))
     is_bounded = limit or settings.max_steps or not preset.bounds_work
     return Plan(
         groups=[members[:count][start : start + size] for start in range(0, count, size)],
+        breeding=Breeding(generations, size // 3, varied),
         space=sizing.space,
         batch_size=batch_size,
         schedule=_make_schedule(settings, problem, batch_size, hardware.workers if limit else 0),

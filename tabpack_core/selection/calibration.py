@@ -1,4 +1,4 @@
-"""Calibrating quantiles and intervals on rows that the networks did not train on."""
+"""Calibrating means, quantiles and intervals on rows that the networks did not train on."""
 
 from dataclasses import replace
 
@@ -13,6 +13,26 @@ _STRETCHES = (1.0, 1.15, 0.85, 1.35, 0.6, 1.7, 0.3, 2.2, 0.0, 3.0)
 # All levels of an interval's side share the stretch that is best for one of these.
 _SIDES = (0.05, 0.95)
 _COMMON_SHARE, _NOISE = 0.02, 0.1
+# How far from one a mean's best slope usually is, and at most.
+_SLOPE_SPREAD, _MOST_SLOPE = 0.1, 0.3
+
+
+def fit_line(
+    predictions: np.ndarray, target: Target, groups: np.ndarray | None = None
+) -> list[float] | None:
+    """Return `Task.line`. Early stopping and averaging leave the extremes short of the target."""
+    task, shares = target.task, target.row_weights / target.row_weights.sum(dtype=float)
+    if task.classes or task.quantiles or task.is_median or task.power or len(target) < _MIN_ROWS:
+        return None
+    own, y = (x - np.average(x, weights=shares) for x in (predictions[0], target.values))
+    variance = (shares * own**2).sum() + 1e-12
+    slope = (shares * own * y).sum() / variance
+    # A slope that a few extreme rows or groups decide counts for little.
+    pulls = shares * own * (y - slope * own)
+    doubt = np.square(pulls if groups is None else np.bincount(groups, pulls)).sum() / variance**2
+    change = (slope - 1) * _SLOPE_SPREAD**2 / (_SLOPE_SPREAD**2 + doubt)
+    change = float(np.clip(change, -_MOST_SLOPE, _MOST_SLOPE))
+    return [1 + change, -change * float(np.average(predictions[0], weights=shares))]
 
 
 def calibrate(predictions: np.ndarray, target: Target, y: np.ndarray) -> Calibration | None:

@@ -98,8 +98,9 @@ def test_an_identifier_as_the_label_is_refused(no_training):
 
 
 def test_a_table_too_large_for_memory_is_refused(no_training):
+    # Too narrow to stay sparse. A wide one does, and needs no such memory.
     with pytest.raises(MemoryError, match="dense form of X"):
-        TabPackRegressor().fit(sparse.csr_array((10**6, 10**5)), np.zeros(10**6))
+        TabPackRegressor().fit(sparse.coo_array((10**10, 200)), [0])
 
 
 def test_bad_columns_at_predict_time_are_named():

@@ -37,7 +37,7 @@ def test_models_saved_by_earlier_releases_predict_as_they_did(name):
     np.testing.assert_allclose(predictions, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["v2_auto_pairs", "v3_regressor", "v4_regressor", "v5_regressor"])
+@pytest.mark.parametrize("name", ["v2_auto_pairs", *(f"v{n}_regressor" for n in range(3, 7))])
 def test_a_model_saved_with_statistics_predicts_as_it_did(name):
     ensemble = Ensemble.load(SAVED / f"{name}.npz")
     expected = json.loads((SAVED / f"{name}.json").read_text())

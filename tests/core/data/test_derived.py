@@ -74,7 +74,7 @@ def test_later_validation_rows_score_and_calibrate_what_is_served_under_a_trend(
 
 def test_folds_in_time_score_rows_as_later_ones():
     X, y, expected = make_days()
-    model = TabPackRegressor(**SMALL | {"cv": TimeSeriesSplit(2)}).fit(X, y)
+    model = TabPackRegressor(**SMALL | {"n_members": 4, "cv": TimeSeriesSplit(2)}).fit(X, y)
     assert relative_rmse(model.oof_predictions_[-1600:], expected[-1600:]) < 0.4
 
 

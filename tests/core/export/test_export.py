@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from scipy.special import ndtri
 from sklearn.exceptions import NotFittedError
-from tables import QUICK, count_pairs, make_pair_table, make_table
+from tables import QUICK, count_pairs, make_pair_table, make_table, run_onnx
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
 from tabpack_core.base.blocks import BLOCKS
@@ -267,3 +267,9 @@ def test_identifiers_are_exported():
     assert model.ensemble_.encoder.statistics
     rows = pd.DataFrame({"id": [*range(50), np.nan, np.inf, -1, 1.5]})
     assert_close(run(export(model), rows)[0], model.predict(rows))
+
+
+def test_a_level_that_utf8_cannot_hold_is_exported():
+    X = pd.DataFrame({"name": ["a", "b\ud800"] * 50})
+    model = TabPackRegressor(**QUICK).fit(X, [0, 1] * 50)
+    np.testing.assert_allclose(run_onnx(model, X)[0], [0, 1] * 50, atol=0.05)

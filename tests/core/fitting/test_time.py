@@ -23,7 +23,7 @@ class Clock:
     def __init__(self):
         self.now = self.tick = 0.0
         self.step = self.first_step = 0.01
-        self.evaluation, self.network_step = 0.02, 0.0
+        self.evaluation, self.network_step, self.pack_step = 0.02, 0.0, 0.0
         self.n_steps = 0
 
     def __call__(self):
@@ -37,7 +37,8 @@ def clock(monkeypatch):
 
     def timed_step(trainer, rows):
         clock.now += (clock.step if clock.n_steps else clock.first_step) * len(trainer.members)
-        clock.now += clock.network_step * len(rows[0])
+        clock.now += clock.network_step * len(trainer.members) * len(trainer.data.folds)
+        clock.now += clock.pack_step
         clock.n_steps += 1
         step(trainer, rows)
 
@@ -110,7 +111,7 @@ def test_a_slow_metric_fits_inside_the_limit(clock, selection):
 
 
 def test_training_on_folds_leaves_time_for_the_refit(clock):
-    clock.step, clock.network_step = 0, 0.002
+    clock.step, clock.network_step, clock.pack_step = 0, 0.002, 0.002
     result = learn(clock, 2, n_members=2, cv=5)
     assert 1.5 < clock.now <= 2
     assert len(result.ensemble.selected) < 5 * len(result.report.members)

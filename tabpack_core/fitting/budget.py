@@ -1,0 +1,81 @@
+"""What the clock affords once some members have trained: the refit, and more members."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tabpack_core.base.deadline import Deadline, allowance
+from tabpack_core.base.members import Member
+from tabpack_core.fitting.group import Pace, step_seconds
+from tabpack_core.fitting.refit import NEAR_ENOUGH, list_networks
+from tabpack_core.fitting.result import Pick
+from tabpack_core.fitting.validation import Validation
+from tabpack_core.nn.trainer import TrainingData
+from tabpack_core.planning import costs
+from tabpack_core.planning.plan import Plan
+
+# A generation follows one that saved this share of the loss, if each of its members can have so
+# many times the ensemble's steps.
+_WORTH_MORE, _CHILD_STEPS = 0.001, 2.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    data: TrainingData
+    plan: Plan
+    validation: Validation
+    deadline: Deadline
+    pace: Pace = field(default_factory=Pace)
+
+    def generations(self, rng: np.random.Generator) -> Iterator[list[Member]]:
+        """Spend time that is left on variants of the ensemble's members, while that pays."""
+        pool, data, before = self.validation.pool, self.data, math.inf
+        for _ in range(self.plan.breeding.generations):
+            if not pool.ensemble or not 0 < pool.error < before * (1 - _WORTH_MORE):
+                return
+            before, seconds = pool.error, self.deadline.spare()
+            if not data.folds[1:]:  # The deadline keeps no time for that refit.
+                seconds -= self.refit_seconds(self.validation.picks(), self.most_networks())
+            weights, steps = defaultdict[Member, float](float), 0.0
+            for _, item, weight in self.validation.selected():
+                weights[item.member] += weight
+                steps += weight * item.step
+            pace = _CHILD_STEPS * steps * len(data.folds) * self.pace.typical
+            children = self.plan.breeding.children(
+                weights,
+                lambda m: step_seconds(m, data),
+                seconds * data.hardware.workers / pace,
+                rng,
+            )
+            if len(children) < 2:
+                return
+            yield children
+
+    def reserve_refit(self, step: int) -> None:
+        """Keep back its time. After a holdout, a refit gains too little to end training."""
+        if self.data.folds[1:]:
+            later = {step: self.plan.schedule.next_evaluation(step)}  # Those picks may move on.
+            picks = [p | {"step": later.get(p["step"], p["step"])} for p in self.validation.picks()]
+            most = allowance("refit", self.deadline.limit)
+            count = self.affordable_networks(picks, most / NEAR_ENOUGH)
+            self.deadline.expect("refit", min(self.refit_seconds(picks, count), most))
+
+    def most_networks(self) -> int:
+        """Return how many networks a refit should have: a small fit keeps a small refit."""
+        half = len(self.plan.groups[0]) * len(self.data.folds) // 2
+        return min(self.plan.max_ensemble_size, max(half, len(self.validation.pool.ensemble)))
+
+    def affordable_networks(self, picks: list[Pick], seconds: float) -> int:
+        """Return the count for `list_networks`: the most, one for each pick, or the fewest."""
+        counts = self.most_networks(), len(picks)
+        return next((n for n in counts if self.refit_seconds(picks, n) < seconds), 0)
+
+    def refit_seconds(self, picks: list[Pick], count: int) -> float:
+        wanted = [item for own in list_networks(picks, count) for item in own]
+        steps = dict(sorted(wanted, key=lambda item: item[1]))
+        # Few networks make small packs, so each pays for most of a pack's calls.
+        seconds = [n * (step_seconds(m, self.data) + costs.PACK_SECONDS) for m, n in steps.items()]
+        return self.pace.typical * max(sum(seconds) / self.data.hardware.workers, *seconds)
