@@ -117,8 +117,8 @@ class Ensemble:
             The training columns and then "baseline", with the index of `X`.
         """
         last = len(self.task.classes or self.task.quantiles or [0]) - 1
-        if self.encoder.bag and issparse(X):
-            check_free_memory(32 * X.shape[0] * self.encoder.n_columns, "The explanation")
+        if self.encoder.bag:
+            check_free_memory(32 * np.shape(X)[0] * self.encoder.n_columns, "The explanation")
         values = self._map(
             self._explainer.of(int(Number(0, last, step=1).check("output", output))), X, n_jobs
         )

@@ -10,14 +10,14 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray, ExtensionDtype
 from scipy.sparse import csr_array, issparse
 
-from tabpack_core.data.columns import Column, Source
+from tabpack_core.data.columns import Column, Source, read_numbers, split_columns
 from tabpack_core.data.inputs import align_columns, as_frame, check_limits
 from tabpack_core.data.levels import Category
 
 # A matrix with fewer cells or columns, or more of them set, is read as its dense twin is.
 _FEW_CELLS, _FEW_COLUMNS, _MOST_DENSITY = 5_000_000, 256, 0.2
 # A column is also an input by itself if this share of the rows set it, while there is room.
-_LEAST_DENSITY, _DENSE_CELLS = 0.01, 10_000_000
+_LEAST_DENSITY, _DENSE_CELLS, _DENSE_COLUMNS = 0.01, 20_000_000, (64, 256)
 # Squares of these stay finite in float32.
 _BOUND = 1e15
 
@@ -40,9 +40,10 @@ class Bag(Category):
         counts = np.bincount(matrix.indices, matrix.data != 0, width)
         # A column of one row would store that row's target.
         order = np.argsort(-counts, kind="stable")[: max((counts > 1).sum(), 1)]
-        n_full = (counts >= max(_LEAST_DENSITY * n_rows, 2)).sum()
+        n_common = (counts >= max(_LEAST_DENSITY * n_rows, 2)).sum()
+        n_full = (counts >= max(_MOST_DENSITY * n_rows, 2)).sum()  # Those take little more room.
         sizes = np.bincount(matrix.indices, np.abs(_finite(matrix.data)), width)[order] / n_rows
-        position = int(min(n_full, _FEW_COLUMNS, _DENSE_CELLS // n_rows))
+        position = int(max(n_full, min(n_common, np.clip(_DENSE_CELLS // n_rows, *_DENSE_COLUMNS))))
         own = {"width": width, "order": order.tolist(), "sizes": sizes.tolist()}
         return cls(position, "category", levels=[], n_one_hot=0, flags_missing=False, **own)
 
@@ -89,6 +90,9 @@ class BagArray(ExtensionArray):
     def __getitem__(self, rows: Any) -> "BagArray":
         return BagArray(self.matrix[rows], self.bag)
 
+    def __array__(self, *_: Any, **options: Any) -> np.ndarray:
+        raise TypeError("A bag has no dense form.")
+
     def take(self, indices: Any, **options: Any) -> "BagArray":
         return self[indices]
 
@@ -113,7 +117,15 @@ def read_table(X: Any, names: list[str] | None, n_columns: int, bag: Bag | None)
         return align_columns(X, names, n_columns)
     if issparse(X) and X.shape[1:] == (bag.width,):
         return bag.frame(_to_matrix(X))
-    return bag.frame(_to_matrix(align_columns(X[:1] if issparse(X) else X, names, bag.width)))
+    return bag.frame(
+        _to_matrix(align_columns(csr_array(X)[:1] if issparse(X) else X, names, bag.width))
+    )
+
+
+def original(X: pd.DataFrame) -> Any:
+    """Return the matrix behind a frame that has a bag, and else the frame."""
+    last = X.iloc[:, -1].array
+    return last.matrix if isinstance(last, BagArray) else X
 
 
 def find_bag(columns: Sequence[Column]) -> Bag | None:
@@ -122,13 +134,17 @@ def find_bag(columns: Sequence[Column]) -> Bag | None:
 
 def _is_sparse(X: Any) -> bool:
     if isinstance(X, pd.DataFrame):
-        return all(isinstance(t, pd.SparseDtype) and t.fill_value == 0 for t in set(X.dtypes))
+        fills = {getattr(dtype, "fill_value", None) for dtype in set(X.dtypes)}
+        return fills == {0}
     return bool(issparse(X) and X.ndim == 2)
 
 
 def _to_matrix(X: Any) -> csr_array:
-    if isinstance(X, pd.DataFrame):
-        X = X.sparse.to_coo() if _is_sparse(X) else X.to_numpy(np.float64, na_value=np.nan)
+    if isinstance(X, pd.DataFrame) and _is_sparse(X):
+        X = X.astype(pd.SparseDtype(np.float64, 0)).sparse.to_coo()
+    elif isinstance(X, pd.DataFrame):
+        rows, number = np.arange(len(X)), Column(0, "number")
+        X = np.column_stack([read_numbers(source, rows, number) for source in split_columns(X)])
     if X.dtype.kind == "c":
         raise ValueError("Complex data not supported: X.")
     if not (matrix := csr_array(X)).has_canonical_format:

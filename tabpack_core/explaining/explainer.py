@@ -43,7 +43,8 @@ class Explainer:
 
     def of(self, output: int) -> Callable[[Raw], np.ndarray]:
         """Return what gives rows their [rows, columns + 1] contributions and baseline."""
-        return self._ready(output)[1] or self._ready(output)[0]
+        explain, shares = self._ready(output)
+        return shares or explain
 
     def _ready(self, output: int) -> tuple[Callable[[Raw], np.ndarray], BagShares | None]:
         if output not in self._functions:

@@ -51,10 +51,11 @@ _MAX_DEPTH = 3.9
 class Graph:
     """The nodes so far. The inputs keep their names where ONNX allows; other values step aside."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str], *, has_bag: bool = False) -> None:
         wanted = list(names)
         self._taken, self._numbers, self._bytes = set(wanted), count(), 0
         self.input_names = [n if n and _legal(n) == n else self._claim(_legal(n)) for n in wanted]
+        self.input_names += [self._claim("sparse")] if has_bag else []
         self._graph = onnx.GraphProto(name="tabpack")
         self._constants: dict[int, tuple[np.ndarray, str]] = {}
 

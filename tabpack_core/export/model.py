@@ -38,7 +38,9 @@ def build_model(ensemble: Ensemble) -> Any:
     """The first output is what `Ensemble.predict` returns."""
     encoder, columns, task = ensemble.encoder, ensemble.encoder.columns, ensemble.task
     names, bag = ensemble.names or [*map(str, range(encoder.n_columns))], encoder.bag
-    graph = Graph([*(names[at] for at in bag.order[: bag.position]), "sparse"] if bag else names)
+    graph = Graph(
+        [names[at] for at in bag.order[: bag.position]] if bag else names, has_bag=bool(bag)
+    )
     inputs = {c.position: _input(graph, c) for c in sorted(columns, key=lambda c: c.position)}
     texts = [columns[at].position for at in encoder.texts]
     bags = {at: (graph.bags(at), inputs[at] if bag else None) for at in sorted(texts)}

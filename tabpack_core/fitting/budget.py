@@ -30,15 +30,16 @@ class Budget:
     deadline: Deadline
     pace: Pace = field(default_factory=Pace)
 
-    def generations(self, rng: np.random.Generator) -> Iterator[list[Member]]:
+    def generations(self, rng: np.random.Generator, *, refits: bool) -> Iterator[list[Member]]:
         """Spend time that is left on variants of the ensemble's members, while that pays."""
         pool, data, before = self.validation.pool, self.data, math.inf
         for _ in range(self.plan.breeding.generations):
             if not pool.ensemble or not 0 < pool.error < before * (1 - _WORTH_MORE):
                 return
+            if refits and not data.folds[1:]:  # After a holdout, the refit gains more than these.
+                picks = self.validation.picks()
+                self.deadline.expect("refit", self.refit_seconds(picks, self.most_networks()))
             before, seconds = pool.error, self.deadline.spare()
-            if not data.folds[1:]:  # The deadline keeps no time for that refit.
-                seconds -= self.refit_seconds(self.validation.picks(), self.most_networks())
             weights, steps = defaultdict[Member, float](float), 0.0
             for _, item, weight in self.validation.selected():
                 weights[item.member] += weight
@@ -69,13 +70,18 @@ class Budget:
         return min(self.plan.max_ensemble_size, max(half, len(self.validation.pool.ensemble)))
 
     def affordable_networks(self, picks: list[Pick], seconds: float) -> int:
-        """Return the count for `list_networks`: the most, one for each pick, or the fewest."""
-        counts = self.most_networks(), len(picks)
+        """Return the count for `list_networks`: from the most to one for each pick, or else 0."""
+        most, least = self.most_networks(), len(picks)
+        counts = dict.fromkeys([most, (most + least) // 2, least])
         return next((n for n in counts if self.refit_seconds(picks, n) < seconds), 0)
 
     def refit_seconds(self, picks: list[Pick], count: int) -> float:
-        wanted = [item for own in list_networks(picks, count) for item in own]
-        steps = dict(sorted(wanted, key=lambda item: item[1]))
-        # Few networks make small packs, so each pays for most of a pack's calls.
-        seconds = [n * (step_seconds(m, self.data) + costs.PACK_SECONDS) for m, n in steps.items()]
-        return self.pace.typical * max(sum(seconds) / self.data.hardware.workers, *seconds)
+        # A pick's networks share a pack. Of picks that share a network, the latest counts.
+        packs = {
+            own[0][0]: (own[0][1], len(own))
+            for own in sorted(list_networks(picks, count), key=lambda own: own[0][1])
+        }
+        each = [(*sizes, step_seconds(member, self.data)) for member, sizes in packs.items()]
+        total = sum(steps * (n * step + costs.PACK_SECONDS) for steps, n, step in each)
+        longest = max(steps * (step + costs.PACK_SECONDS) for steps, _, step in each)
+        return self.pace.typical * max(total / self.data.hardware.workers, longest)

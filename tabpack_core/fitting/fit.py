@@ -90,7 +90,7 @@ class Learner:
                 run.n_predicted = len(given.X) if given else len(rows.X) - n_held
             run.train(self.on_round, rng)
             self._check_trained(run.validation.pool.ensemble)
-            result = run.finish(refits=sample.has_folds, rng=rng)
+            result = run.finish(rng)
             if not run.validates_later_rows():
                 result = future.choose_holds(result, columns, sample.rows, self.deadline)
             if given is None and not sample.has_folds:
@@ -165,12 +165,19 @@ class Learner:
         how = min(plan.batch_size, *sizes), PRESETS[self.settings.preset].rules, self.hardware
         data = TrainingData(encoded.fold_table, encoded.folds(held, rng), task, layout, *how)
         selectors = [Selector(*own, task, plan, self.metric, deadline) for own in sets]
-        validation, kept = Validation(selectors, deadline), sample.kept_share
-        run = Run(self.names, encoded, data, plan, validation, deadline, parallel, kept)
-        run.is_forecast = bool(sample.listed) and sum(len(s.held) for s in splits) < len(
-            sample.rows
+        n_held = sum(len(split.held) for split in splits)
+        return Run(
+            self.names,
+            encoded,
+            data,
+            plan,
+            Validation(selectors, deadline),
+            deadline,
+            parallel,
+            sample.kept_share,
+            refits=sample.has_folds,
+            is_forecast=bool(sample.listed) and n_held < len(sample.rows),
         )
-        return run
 
     def refit(self, rows: Rows, recipe: Recipe) -> FitResult:
         """Train the members of an earlier fit's `recipe` on all rows, for their recorded steps."""

@@ -15,16 +15,19 @@ from tabpack_core.planning.plan import Plan
 
 def train(
     plan: Plan,
-    groups: Iterator[list[Member]],
+    later: Iterator[list[Member]],
     validation: Validation,
     deadline: Deadline,
     start_group: Callable[[Members], MemberGroup],
     on_round: Callable[[list[Evaluated]], None],
 ) -> None:
-    """Train members until they stop helping or the time ends, keeping the ensemble up to date."""
+    """Train members until they stop helping or the time ends, keeping the ensemble up to date.
+
+    The `later` groups are asked for one by one, once the plan's have ended.
+    """
     keys, pool, work = count(), validation.pool, plan.work_limit
-    halves: list[Members] = []
-    while members := halves.pop(0) if halves else {next(keys): m for m in next(groups, ())}:
+    waiting = [{next(keys): member for member in members} for members in plan.groups]
+    while members := waiting.pop(0) if waiting else {next(keys): m for m in next(later, ())}:
         group = start_group(members)
         stopping = EarlyStopping(plan.schedule, group, pool, deadline, work)
         while group.running:
@@ -33,7 +36,7 @@ def train(
                 checkpoints = group.advance(until, validation.evaluate)
             except torch.OutOfMemoryError as error:
                 # A step may be half done, so the members start again. Their checkpoints stay.
-                halves[:0] = halve(group.running, error, is_needed=not (pool.ensemble or halves))
+                waiting[:0] = halve(group.running, error, is_needed=not (pool.ensemble or waiting))
                 break
             evaluated = deadline.elapsed()
             if checkpoints:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from statistics import fmean
 
 import numpy as np
@@ -42,6 +41,8 @@ class Run:
     deadline: Deadline
     parallel: ParallelMap
     kept_share: float
+    refits: bool
+    """Whether the picks train again on all rows, as many as time allows."""
     n_predicted: int = 0
     """The rows that are still to be predicted, within the limit, once the ensemble is ready."""
     is_forecast: bool = False
@@ -59,6 +60,8 @@ class Run:
             now, score = deadline.elapsed(), pool.criterion.score
             own = [(now, item.step, c.key, score(c.error)) for item, (c, *_) in evaluated]
             step = max(item.step for item, _ in evaluated)
+            if self._task.classes is None:
+                self._task = self._with_line(self._task, self.validation.deciding.blended())
             report.rounds.append((now, step, len(own), self._score_so_far()))
             report.evaluations += own
             self._reserve(step)
@@ -67,16 +70,13 @@ class Run:
         start_group = partial(
             MemberGroup, self.data, deadline, self.parallel, pace=self._budget.pace
         )
-        groups = chain(self.plan.groups, self._budget.generations(rng))
-        train(self.plan, groups, self.validation, deadline, start_group, record)
+        later = self._budget.generations(rng, refits=self.refits)
+        train(self.plan, later, self.validation, deadline, start_group, record)
 
     def _score_so_far(self) -> float:
-        """Fit the line to the ensemble as it is, and return its score."""
         selector = self.validation.deciding
-        if self._task.classes is None:
-            self._task = self._with_line(self._task, predictions := selector.blended())
-            if self._task.line:
-                return selector.score(predictions, self._task)
+        if self._task.line:
+            return selector.score(selector.blended(), self._task)
         return selector.pool.criterion.score(selector.pool.error)
 
     def _with_line(self, task: Task, predictions: np.ndarray) -> Task:
@@ -95,23 +95,24 @@ class Run:
         deadline.expect("prediction", min(seconds, allowance("prediction", deadline.limit)))
         self._budget.reserve_refit(step)
 
-    def finish(self, *, refits: bool, rng: np.random.Generator) -> FitResult:
-        """Settle the selection. If it `refits`, do so for as many picks as time allows."""
+    def finish(self, rng: np.random.Generator) -> FitResult:
+        """Settle the selection, refit, and calibrate."""
         deadline, validation = self.deadline, self.validation
         predictions, deciding = validation.finish(), validation.deciding
         task = deciding.with_thresholds(predictions)
-        # These predictions have other spreads than those that will be served.
-        own, self._task = (self._with_line(task, p) for p in (predictions, deciding.blended()))
+        self._task = self._with_line(task, deciding.blended())
+        # The cross-fitted predictions have other spreads than those that will be served.
+        own = self._with_line(task, predictions)
         if own.quantiles:
             own = replace(own, calibration=calibrate(predictions, deciding.target, deciding.rows.y))
         deadline.done("selection", "metric", "refit")
-        reached = self._refit(rng) if refits else []
+        reached = self._refit(rng) if self.refits else []
         if self._task.quantiles or self._task.has_intervals:
             calibration = deciding.calibration(predictions, self._offsets(reached, rng))
             self._task = replace(self._task, calibration=calibration)
         self._report.score = deciding.score(predictions, own)
         values = Predictions(deciding.rows.index, own.decode(predictions))
-        if refits and deciding is validation.selectors[0]:
+        if self.refits and deciding is validation.selectors[0]:
             return replace(self._result(reached), out_of_fold=values)
         return replace(self._result(reached), cross_fitted=values)
 

@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from tabpack_core.base.settings import MAX_FOLDS
 from tabpack_core.data.rows import Rows
+from tabpack_core.data.sparse import original
 
 
 class Split(NamedTuple):
@@ -33,7 +34,10 @@ def run_splitter(cv: Any, rows: Rows) -> list[Split]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class")
             pairs = [
-                *islice(cv if isinstance(cv, Iterable) else cv.split(X, y, groups), MAX_FOLDS + 1)
+                *islice(
+                    cv if isinstance(cv, Iterable) else cv.split(original(X), y, groups),
+                    MAX_FOLDS + 1,
+                )
             ]
         splits = [
             Split(*(np.unique(np.arange(len(X))[np.asarray(p)]) for p in pair)) for pair in pairs

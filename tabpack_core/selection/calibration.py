@@ -15,21 +15,25 @@ _SIDES = (0.05, 0.95)
 _COMMON_SHARE, _NOISE = 0.02, 0.1
 # How far from one a mean's best slope usually is, and at most.
 _SLOPE_SPREAD, _MOST_SLOPE = 0.1, 0.3
+_FEW_GROUPS = 5
 
 
 def fit_line(
     predictions: np.ndarray, target: Target, groups: np.ndarray | None = None
 ) -> list[float] | None:
     """Return `Task.line`. Early stopping and averaging leave the extremes short of the target."""
+    if groups is not None and len(np.unique(groups)) < _FEW_GROUPS:
+        return None
     task, shares = target.task, target.row_weights / target.row_weights.sum(dtype=float)
     if task.classes or task.quantiles or task.is_median or task.power or len(target) < _MIN_ROWS:
         return None
     own, y = (x - np.average(x, weights=shares) for x in (predictions[0], target.values))
     variance = (shares * own**2).sum() + 1e-12
     slope = (shares * own * y).sum() / variance
-    # A slope that a few extreme rows or groups decide counts for little.
-    pulls = shares * own * (y - slope * own)
-    doubt = np.square(pulls if groups is None else np.bincount(groups, pulls)).sum() / variance**2
+    # By the jackknife, so that a slope which a few extreme rows or groups decide counts for little.
+    parts = [np.stack([shares * own * (y - slope * own), shares * own**2])]
+    parts += [] if groups is None else [np.stack([np.bincount(groups, x) for x in parts[0]])]
+    doubt = max(np.square(pulls / (variance - sizes)).sum() for pulls, sizes in parts)
     change = (slope - 1) * _SLOPE_SPREAD**2 / (_SLOPE_SPREAD**2 + doubt)
     change = float(np.clip(change, -_MOST_SLOPE, _MOST_SLOPE))
     return [1 + change, -change * float(np.average(predictions[0], weights=shares))]

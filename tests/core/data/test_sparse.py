@@ -56,8 +56,11 @@ def test_every_form_of_the_rows_gets_the_same_predictions(fitted):
     np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict(rows), expected, atol=1e-5)
     np.testing.assert_allclose(run_onnx(model, rows)[0], expected, atol=1e-4)
     assert np.isfinite(model.predict(sparse.csr_array((1, WIDTH)))).all()
+    gaps = pd.DataFrame(rows.toarray()).astype({0: object})
+    gaps.iloc[0, 0] = pd.NA
+    np.testing.assert_allclose(model.predict(gaps)[1:], expected[1:], atol=1e-5)
     with pytest.raises(ValueError, match=f"has 7 features, but TabPack is expecting {WIDTH}"):
-        model.predict(rows[:, :7])
+        model.predict(sparse.coo_matrix(rows[:, :7]))
 
 
 def test_explanations_are_of_the_matrixs_own_columns(fitted):
@@ -81,10 +84,29 @@ def test_a_frame_of_sparse_columns_stays_sparse_and_keeps_its_names(monkeypatch)
     monkeypatch.setattr(reading, "_FEW_CELLS", 0)
     X, y = make_matrix()
     X, quick = X[:, :300], QUICK | {"max_steps": 10}
-    frame = pd.DataFrame(X.toarray()).add_prefix("x").astype(pd.SparseDtype(float, 0))
+    frame = pd.DataFrame(X.toarray()).add_prefix("x").rename(columns={"x0": "sparse"})
+    frame = frame.astype(pd.SparseDtype(float, 0))
     model, plain = (TabPackRegressor(**quick).fit(own, y) for own in (frame, X))
     assert model.ensemble_.encoder.bag
     np.testing.assert_allclose(model.predict(frame.iloc[:, ::-1]), plain.predict(X), atol=1e-5)
+    np.testing.assert_allclose(run_onnx(model, frame)[0], plain.predict(X), atol=1e-4)
+
+
+def test_full_columns_stay_inputs_however_long_the_matrix(monkeypatch):
+    monkeypatch.setattr(reading, "_DENSE_CELLS", 0)
+    X = sparse.hstack([np.ones((ROWS, 100)), make_matrix()[0]], "csr")
+    assert reading.Bag.find(X).position == 102
+
+
+def test_a_splitter_sees_the_matrix():
+    class ByColumn:
+        def split(self, X, y, groups):
+            is_held = X[:, [1]].toarray()[:, 0] > 1
+            yield np.flatnonzero(~is_held), np.flatnonzero(is_held)
+
+    X, y = make_matrix()
+    model = TabPackRegressor(**QUICK | {"max_steps": 2, "cv": ByColumn()}).fit(X, y)
+    assert (np.isfinite(model.oof_predictions_) == (X[:, 1].toarray() > 1)).all()
 
 
 @pytest.mark.parametrize("value", [0.0, np.nan, np.inf, 1e300])

@@ -272,4 +272,5 @@ def test_identifiers_are_exported():
 def test_a_level_that_utf8_cannot_hold_is_exported():
     X = pd.DataFrame({"name": ["a", "b\ud800"] * 50})
     model = TabPackRegressor(**QUICK).fit(X, [0, 1] * 50)
-    np.testing.assert_allclose(run_onnx(model, X)[0], [0, 1] * 50, atol=0.05)
+    np.testing.assert_allclose(run_onnx(model, X)[0], model.predict(X), atol=1e-4)
+    assert np.ptp(model.predict(X)) > 0.5

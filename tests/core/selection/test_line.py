@@ -46,3 +46,12 @@ def test_standard_scores_keep_a_long_tail_linear():
         model = TabPackRegressor(**QUICK | {"space": space}).fit(X[:2500], y[:2500])
         errors[name] = relative_rmse(model.predict(X[2500:]), y[2500:])
     assert errors["standard"] < 0.7 * errors["quantile"]
+
+
+def test_one_extreme_row_or_a_few_groups_do_not_decide_the_line():
+    rng = np.random.default_rng(0)
+    predictions = rng.normal(size=(1, 200))
+    y = predictions[0] + rng.normal(0, 0.3, 200)
+    assert fit_line(predictions, Task().encode(y, None), np.arange(200) % 3) is None
+    predictions[0, 0], y[0] = 20, 5
+    assert fit_line(predictions, Task().encode(y, None))[0] > 0.97
