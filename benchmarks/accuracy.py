@@ -42,8 +42,11 @@ def split(folder, name):
 
 
 def coded_split(folder, name):
-    """As `split`, with classes as their indices."""
-    train, test, problem = split(folder, name)
+    return coded(*split(folder, name))
+
+
+def coded(train, test, problem):
+    """Return the parts, with classes as their indices."""
     if problem != "regression":
         classes = np.unique(train["y"].astype(str))
         train, test = (t.assign(y=classes.searchsorted(t["y"].astype(str))) for t in (train, test))
@@ -64,20 +67,8 @@ def timed(call, *arguments):
     return call(*arguments), time.perf_counter() - start
 
 
-def estimator_error(parts, limit):
-    """Return the test error of a fit within `limit`, and its seconds."""
+def run(parts, call, limit, seed=0):
     train, test, problem = parts
-    kind = TabPackRegressor if problem == "regression" else TabPackClassifier
-    model = kind(time_limit=limit, random_state=0)
-    try:
-        _, seconds = timed(model.fit, train.drop(columns="y"), train["y"])
-    except TimeoutError:
-        return np.inf, limit
-    return losses(problem, test["y"], model.ensemble_.predict(test))["error"], seconds
-
-
-def run(folder, table, call, limit, seed):
-    train, test, problem = coded_split(folder, table)
     X_test, result = test.drop(columns="y"), {"rows": len(train) + len(test)}
     if call == "estimator":
         kind = TabPackRegressor if problem == "regression" else TabPackClassifier
@@ -129,6 +120,10 @@ if __name__ == "__main__":
         for name in given.tables or table_names(given.data, given.part)
     ]
     TabPackRegressor(max_steps=2).fit(np.eye(9), np.arange(9))  # Imports and kernels, untimed.
-    rows = record(folder / f"{given.label}.jsonl", jobs, lambda **job: run(given.data, **job))
+    rows = record(
+        folder / f"{given.label}.jsonl",
+        jobs,
+        lambda table, **job: run(coded_split(given.data, table), **job),
+    )
     if given.against:
         compare(rows, folder / f"{given.against}.jsonl")

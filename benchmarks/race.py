@@ -7,8 +7,9 @@ the time that this fit took.
 
 from pathlib import Path
 
+import accuracy
 import numpy as np
-from accuracy import coded_split, estimator_error, losses, table_names
+from accuracy import coded_split, losses, table_names
 from common import fitted, parser, record, warm_up
 
 PEERS, PEER_LIMIT = ["CAT", "GBM"], 120
@@ -24,6 +25,14 @@ def predictor_error(parts, key, limit):
         predict = model.predict if problem == "regression" else model.predict_proba
         error = losses(problem, test["y"], np.asarray(predict(test)))["error"]
         return error, model.leaderboard()["fit_time"].min()
+
+
+def estimator_error(parts, limit):
+    try:
+        result = accuracy.run(parts, "estimator", limit)
+    except TimeoutError:
+        return np.inf, limit
+    return result["error"], result["seconds"]
 
 
 def run(folder, table, peer):

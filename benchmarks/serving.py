@@ -91,4 +91,4 @@ if __name__ == "__main__":
     rows = record(path, jobs, lambda **job: run(given.data, **job)).fillna({"size": "default"})
     rows["error"] /= rows.groupby("table")["error"].transform("first")
     print(rows.round(3).to_string(), "Geometric means:", sep="\n")
-    print(np.exp(np.log(rows.set_index("size").drop(columns="table")).groupby("size").mean()))
+    print(np.exp(np.log(rows.set_index("size").drop(columns="table")).groupby("size").mean()).T)

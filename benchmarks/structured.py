@@ -25,7 +25,7 @@ def split(table, entry, test):
     return train_test_split(table, test_size=0.2 if "time" in entry else 0.4, random_state=0)
 
 
-def run(folder, entry, test, call, limit):
+def run(folder, entry, test, call, limit, seed):
     table, problem = load(folder, entry["name"])
     if problem != "regression":
         table["y"] = np.unique(table["y"].astype(str), return_inverse=True)[1]
@@ -41,7 +41,9 @@ def run(folder, entry, test, call, limit):
         return losses(problem, rest["y"], np.asarray(predictions)) | {"seconds": took}
     kind = TabPackRegressor if problem == "regression" else TabPackClassifier
     groups = {"groups": train[entry["group"]]} if call == "with groups" else {}
-    model, took = timed(lambda: kind(time_limit=limit, random_state=0).fit(X, train["y"], **groups))
+    model, took = timed(
+        lambda: kind(time_limit=limit, random_state=seed).fit(X, train["y"], **groups)
+    )
     result = losses(problem, rest["y"], model.ensemble_.predict(X_test)) | {"seconds": took}
     return result | {"score": getattr(model, "best_score_", np.nan)}
 
@@ -58,14 +60,16 @@ def list_jobs(entry):
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--time-limit", type=float, default=20)
+    options.add_argument("--seeds", type=int, default=3, help="of the estimator on later rows")
     options.add_argument("--label", default="current")
     options.add_argument("--calls", nargs="+", help="only these")
     given = options.parse_args()
     entries = {e["name"]: e for e in json.loads((given.data / "datasets.json").read_text())}
     jobs = [
-        {"table": name, "test": test, "call": call, "limit": given.time_limit}
+        {"table": name, "test": test, "call": call, "limit": given.time_limit, "seed": seed}
         for name, entry in entries.items()
         for test, call in list_jobs(entry)
+        for seed in range(given.seeds if (test, call) == ("latest", "estimator") else 1)
         if call in (given.calls or [call])
     ]
     TabPackRegressor(max_steps=2).fit(np.eye(9), np.arange(9))  # Imports and kernels, untimed.

@@ -16,7 +16,7 @@ _INPUTS: list[dict[str, Any]] = [
     {"contrasts": 0, "sharpness": [2.0, 10.0], "d_embedding": 16},
     {"contrasts": 0, "sharpness": [10.0, 60.0], "d_embedding": 16, "gates": "closed"},
     _PLAIN | {"sigma": [0.5, 8.0]},
-    _PLAIN | {"d_embedding": 0, "numeric_transform": "robust", "activation": "silu"},
+    _PLAIN | {"d_embedding": 0, "numeric_transform": "standard", "activation": "silu"},
 ]
 _CAPACITY: list[dict[str, Any]] = [
     {},

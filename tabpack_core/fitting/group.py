@@ -134,7 +134,7 @@ class MemberGroup:
             if trainer.step > taken:
                 pace.training = min(pace.training, (now - last) / (trainer.step - taken) / seconds)
             last, taken = now, trainer.step
-            if trainer.step == 1:
+            if trainer.step == 1 and not pace.runs:  # The only step so far was a cold one.
                 return int(deadline.spare() > 0)
             room = deadline.spare() - 1.5 * (pace.visit or 2 * pace.training) * visit_seconds
             if not room > (step := pace.training * seconds):

@@ -23,8 +23,9 @@ from tabpack_core.planning.presets import PRESETS, Problem
 from tabpack_core.planning.sampling import draw_members
 from tabpack_core.planning.schedule import Patience, Schedule
 
-# More drawn members than this did not lower the test error. Variants of the best ones do.
-_MAX_MEMBERS, _GENERATIONS = 32, 3
+# More drawn members than this did not lower the test error. Variants of the best ones do, in
+# generations that are smaller than the first by the factor `_BROOD`.
+_MAX_MEMBERS, _GENERATIONS, _BROOD = 32, 3, 3
 _UNLIMITED_WORK = 200.0
 _MEMORY_SHARE = 0.8
 _MAX_CONTRAST_CELLS = 10_000_000
@@ -169,21 +170,25 @@ def make_plan(
     # Only now, so that free memory has no say in who the members are.
     n_transforms = len(plan_transforms(settings))
     footprint = partial(costs.footprint, sample, problem, hardware, batch_size, n_transforms)
-    size, count = _fit_in_memory(footprint, count, hardware, is_open_ended)
-
     generations = _GENERATIONS if limit and is_open_ended else 0
+
+    def with_children(size: int, count: int) -> costs.Footprint:
+        return footprint(size, count + generations * (size // _BROOD))
+
+    size, count = _fit_in_memory(with_children, count, hardware, is_open_ended)
+
     varied = tuple(name for name in VARIED if name not in (settings.space or {}))
     is_bounded = limit or settings.max_steps or not preset.bounds_work
     return Plan(
         groups=[members[:count][start : start + size] for start in range(0, count, size)],
-        breeding=Breeding(generations, size // 3, varied),
+        breeding=Breeding(generations, size // _BROOD, varied),
         space=sizing.space,
         batch_size=batch_size,
         schedule=_make_schedule(settings, problem, batch_size, hardware.workers if limit else 0),
         work_limit=math.inf if is_bounded else sizing.work,
         selection=settings.selection or preset.selection,
         max_ensemble_size=settings.max_ensemble_size or preset.max_ensemble_size,
-        footprint=footprint(size, count),
+        footprint=with_children(size, count),
     )
 
 
