@@ -21,6 +21,8 @@ from tabpack_core.selection.rules import blend, mix
 N_FIRST, N_EARLY, N_MIXED = 8, 4, 10
 # One table must not choose for all.
 MOST_CHANGE = 0.06
+HAS = pd.DataFrame(candidates(False)).eval("standard = numeric_transform == 'standard'")
+HAS = HAS[["sharpness", "contrasts", "standard"]] > 0
 STORED = {path.stem: pickle.loads(path.read_bytes()) for path in sorted(FOLDER.glob("*.pkl"))}
 
 
@@ -53,18 +55,18 @@ def order(tables, count):
     while len(picks) < N_FIRST:
         # The very first are all that a short fit has.
         cases = [("best", "last"), ("early",)][: 1 + (len(picks) < N_EARLY)]
-        others = [at for at in range(count) if at not in picks]
+        others = HAS.index.difference(picks)
+        # They have every kind, since the tables that need one are too few to vote it in.
+        if len(lacking := HAS.columns[~HAS.loc[[*picks]].any()]) >= max(N_EARLY - len(picks), 1):
+            others = HAS.index[HAS[lacking].any(axis=1)]
         picks += (min(others, key=lambda at: sum(regret((*picks, at), c) for c in cases)),)
     return picks
 
 
 def ablate(rng):
     """Return the rise in test error, in percent, when a mix of as many members lacks a kind."""
-    listed = pd.DataFrame(candidates(False))
-    has = listed[["sharpness", "contrasts"]] > 0
-    has["standard"] = listed["numeric_transform"] == "standard"
-    pools = {"all": has.index, "any kind": has.index[~has.any(axis=1)]}
-    pools |= {name: has.index[~has[name]] for name in has}
+    pools = {"all": HAS.index, "any kind": HAS.index[~HAS.any(axis=1)]}
+    pools |= {name: HAS.index[~HAS[name]] for name in HAS}
     errors = {}
     for name, pool in pools.items():
         mixes = [sorted(rng.permutation(pool)[:N_MIXED].tolist()) for _ in range(6)]

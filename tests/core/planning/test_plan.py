@@ -60,8 +60,8 @@ def test_the_first_members_are_legal_and_of_every_kind(is_regression):
     first = PRESETS["auto"].first_members(Problem(LAYOUT, 10_000, 2000, is_regression))
     assert Settings.parse({"members": first}).members == first
     for name in ("sharpness", "contrasts"):
-        assert {bool(own[name]) for own in first} == {False, True}
-    assert {"quantile", "standard"} <= {own["numeric_transform"] for own in first}
+        assert {bool(own[name]) for own in first[:4]} == {False, True}
+    assert {"quantile", "standard"} <= {own["numeric_transform"] for own in first[:4]}
 
 
 def test_only_small_tables_get_smoothed_losses_and_adamw_members():
