@@ -8,6 +8,7 @@ import pandas as pd
 from autogluon.common.features.feature_metadata import FeatureMetadata
 from autogluon.common.features.types import S_DATETIME_AS_INT, S_STACK, S_TEXT_NGRAM
 
+MODEL_NAME = "TabPack"
 _DATE_PARTS = ("year", "month", "day", "dayofweek", "hour", "minute", "second")
 # So few n-grams can be columns like any other.
 _FEW_NGRAMS = 48
@@ -26,7 +27,7 @@ class Features:
     dropped: tuple[str, ...] = ()
 
     @classmethod
-    def find(cls, X: pd.DataFrame, metadata: FeatureMetadata | None, own_name: str) -> Self:
+    def find(cls, X: pd.DataFrame, metadata: FeatureMetadata | None) -> Self:
         def having(kind: str) -> list[str]:
             names = metadata.get_features(required_special_types=[kind]) if metadata else []
             return [name for name in names if name in X]
@@ -39,7 +40,7 @@ class Features:
         if len(stacked) < X.shape[1]:
             # A network can learn a lower TabPack's predictions from the columns. What is left is
             # a trace of the other folds' targets, which would tell it those of held rows.
-            dropped += [name for name in stacked if own_name in name]
+            dropped += [name for name in stacked if MODEL_NAME in name]
         known = [(name, _guess_ticks(X[name]), X[name].abs().min()) for name in times]
         return cls(tuple(known), tuple(ngrams) * (len(ngrams) > _FEW_NGRAMS), tuple(dropped))
 

@@ -33,7 +33,7 @@ def estimate_footprint(
     hardware = find_hardware(device, num_cpus if isinstance(num_cpus, int) else None, memory)
     if (usable := X.select_dtypes(["number", "bool", "category"])).empty:
         return Footprint(0, 0)
-    usable = Features.find(usable, feature_metadata, "TabPack")(usable)
+    usable = Features.find(usable, feature_metadata)(usable)
     n_validation = 0 if X_val is None else len(X_val)
     try:
         return forecast_footprint(

@@ -17,7 +17,7 @@ from autogluon.tabular.models.abstract.abstract_torch_model import AbstractTorch
 from tabpack_ag.compiler import OnnxCompiler
 from tabpack_ag.convert import RECIPE, make_task, read_settings, score_output, unify
 from tabpack_ag.curves import CURVE_PARAMETERS, LearningCurves
-from tabpack_ag.features import Features
+from tabpack_ag.features import MODEL_NAME, Features
 from tabpack_ag.memory import estimate_footprint
 from tabpack_ag.search_space import search_space
 from tabpack_core.base.deadline import Deadline
@@ -51,7 +51,7 @@ class TabPackModel(AbstractTorchModel):
     """
 
     ag_key = "TABPACK"
-    ag_name = "TabPack"
+    ag_name = MODEL_NAME
     # After the built-in models: TabPack can put any time to use, and would leave them none.
     ag_priority = 20
     seed_name = "random_state"
@@ -153,7 +153,7 @@ class TabPackModel(AbstractTorchModel):
     def _preprocess(self, X: pd.DataFrame, is_train: bool = False, **kwargs: Any) -> pd.DataFrame:
         X = super()._preprocess(X, **kwargs)
         if is_train:
-            self._own_features = Features.find(X, self.feature_metadata, TabPackModel.ag_name)
+            self._own_features = Features.find(X, self.feature_metadata)
         return self._own_features(X)
 
     @property

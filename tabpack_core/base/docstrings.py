@@ -9,7 +9,7 @@ _PARAMETERS = """preset : {"auto", "paper"}, default="auto"
     time_limit : float, optional
         Seconds for all of `fit`.
     n_members : int, optional
-        Members to train. The default is 2 to 32, by the budget.
+        Members to train. The default is 2 to 32, by the budget, and more in time that is left.
     cv : int, splitter or iterable, optional
         The folds of a fit without `X_val`: their number, a scikit-learn splitter, or pairs of
         training and validation positions. The default is chosen from the table and the budget.

@@ -78,9 +78,8 @@ def _scaled(bags: csr_array) -> tuple[csr_array, np.ndarray]:
     counts, sums = (np.bincount(bags.indices, own, n_words) for own in (squares > 0, squares))
     scales = (1 + np.log((1 + n_rows) / (1 + counts))) * np.sqrt(counts / (sums + 1e-60))
     scales = (scales / np.sqrt(scales**2 @ sums / n_rows or 1)).astype(np.float32)
-    return csr_array(
-        (bags.data * scales[bags.indices], bags.indices, bags.indptr), bags.shape
-    ), scales
+    values = bags.data * scales[bags.indices]
+    return csr_array((values, bags.indices, bags.indptr), bags.shape), scales
 
 
 def _standardised(

@@ -43,7 +43,10 @@ class Periodic(Embedding):
         x = batch.numeric[:, None]
         # Whole turns go in float32: in half precision a large phase keeps none of its fraction.
         turns = (parameters["periodic.frequency"] * x).add_(parameters["periodic.bias"])
-        phase = turns if out.dtype == turns.dtype else out.new_empty(turns.frac_().shape)
+        phase = turns
+        if out.dtype != turns.dtype:
+            turns.frac_()
+            phase = out.new_empty(turns.shape)
         torch.mul(turns, math.tau, out=phase)
         torch.cos(phase.flatten(1, 2), out=out)
         return x, phase

@@ -120,8 +120,8 @@ class Pack:
     def backward_(self, tape: Tape, d_outputs: Tensor, gradients: Parameters) -> None:
         """Write every parameter's gradient of the mean over the rows, given each row's outputs'.
 
-        Those of the biases and the head keep dropout's scale, which AdamW ignores. Each gradient
-        first replaces its working weight, so that one cast serves all.
+        Those of the biases and the head are off by dropout's scale, which AdamW ignores. Each
+        gradient first replaces its working weight, so that one cast serves all.
         """
         own, hidden = self.working, tape.inputs[-1]
         d_sum = torch.div(d_outputs, d_outputs.shape[2], out=hidden.new_empty(d_outputs.shape))
