@@ -61,7 +61,7 @@ class Selector:
                 deadline.expect("metric", choosing + _FIXED_CALLS * call)
             criterion = MeanLoss(self.target)
         self.pool = Pool(criterion, plan.selection, plan.max_ensemble_size)
-        self.history = PredictionHistory(self.target)
+        self.history = PredictionHistory(self.target, rows.groups)
 
     def cross_fit(self) -> np.ndarray:
         """Return the ensemble's predictions. On few rows, its selection has not seen them."""
@@ -83,6 +83,7 @@ class Selector:
             self.rows.y,
             pool.size,
             lambda: deadline.begin("metric", 0.5),
+            self.rows.groups,
         )
         if choice is not None:
             pool.adopt(candidates, choice[0])

@@ -23,10 +23,10 @@ _MAX_ROWS, _MAX_VALUES = 4000, 40_000
 class PredictionHistory:
     """Every checkpoint's validation predictions, kept only while the validation set is small."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, groups: np.ndarray | None = None) -> None:
         n_values = len(target) * target.task.n_scored
         self._is_kept = 2 * _PARTS <= len(target) <= _MAX_ROWS and n_values <= _MAX_VALUES
-        self._target = target
+        self._target, self._groups = target, groups
         self._predictions: dict[int, list[np.ndarray]] = defaultdict(list)
 
     def add(self, candidates: Iterable[Candidate]) -> None:
@@ -38,7 +38,7 @@ class PredictionHistory:
         if not self._predictions:
             return None
         target, loss = self._target, MeanLoss(self._target)
-        parts = _deal(target, _PARTS)
+        parts = _deal(target, _PARTS, self._groups)
         outside = (parts != np.arange(_PARTS)[:, None]) * target.row_weights
         candidates: list[list[np.ndarray]] = [[] for _ in range(_PARTS)]
         for history in map(np.stack, self._predictions.values()):
@@ -64,6 +64,7 @@ def select_by_metric(
     y: np.ndarray,
     size: int,
     allowance: Callable[[], Proceed],
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """Return weights chosen greedily by `metric` and their cross-fitted predictions, if they win.
 
@@ -73,7 +74,7 @@ def select_by_metric(
     """
     if len(target) < 4:
         return None
-    halves = [np.flatnonzero(_deal(target, 2) == half) for half in range(2)]
+    halves = [np.flatnonzero(_deal(target, 2, groups) == half) for half in range(2)]
     try:
         criteria = [make_criterion(metric, target[rows], y[rows]) for rows in halves]
     except ValueError:  # A metric that works on all rows may refuse a half, such as one of zeros.
@@ -93,11 +94,13 @@ def select_by_metric(
     return total / total.sum(), cross_fitted
 
 
-def _deal(target: Target, n_parts: int) -> np.ndarray:
-    """Deal the rows out in the target's order, so that the parts are alike."""
-    parts = np.empty(len(target), int)
-    parts[np.argsort(target.values, kind="stable")] = np.arange(len(target)) % n_parts
-    return parts
+def _deal(target: Target, n_parts: int, groups: np.ndarray | None) -> np.ndarray:
+    """Deal rows, or whole groups, out in the target's order, so that the parts are alike."""
+    units = np.arange(len(target))
+    if groups is not None and len(np.unique(groups)) >= _PARTS:
+        units = np.unique(groups, return_inverse=True)[1]
+    means = np.bincount(units, target.values) / np.bincount(units)
+    return np.asarray(means.argsort(kind="stable").argsort()[units] % n_parts)
 
 
 def is_clearly_better(first: np.ndarray, second: np.ndarray, target: Target) -> bool:
