@@ -57,7 +57,7 @@ def losses(problem, y, predictions):
     """Return the test error, and the loss that the fit itself reports."""
     if problem == "regression":
         return dict.fromkeys(["error", "loss"], root_mean_squared_error(y, predictions))
-    loss = log_loss(y, predictions)
+    loss = log_loss(y, predictions / predictions.sum(1, keepdims=True))  # Some were float32.
     error = 1 - roc_auc_score(y, predictions[:, 1]) if problem == "binary" else loss
     return {"error": error, "loss": loss}
 

@@ -1,93 +1,65 @@
-"""TabPack beside AutoGluon's own models, through TabularPredictor. Resumable.
+"""Test error against the time limit: an estimator beside holdout fits of AutoGluon's trees.
 
-Errors are 1 - AUC, log loss, RMSE or pinball loss on a seeded 25% of each table.
+It draws the README's plot, into results/peers. Results are kept by --label, so a run resumes.
 """
 
 from pathlib import Path
 
+import accuracy
 import matplotlib.pyplot as plt
 import numpy as np
-from common import error, fitted, load, parser, read, record
-from sklearn.model_selection import train_test_split
+from accuracy import coded_split, losses, table_names
+from common import fitted, parser, read, record, warm_up
 
-from tabpack_ag import with_tabpack
-
-TABLES = [
-    *("adult", "churn", "credit_g", "polish_bankruptcy", "amazon_employee_access"),
-    *("letter", "otto", "students_dropout"),
-    *("california", "house", "concrete", "wine_quality"),
-]
-REGRESSION = ["california", "house", "diamond", "protein", "concrete", "airfoil", "wine_quality"]
-MODELS = {"TABPACK": "TabPack", "GBM": "LightGBM", "CAT": "CatBoost", "TABM": "TabM"}
-MODELS |= {"REALMLP": "RealMLP"}
-LEVELS = [0.1, 0.5, 0.9]
+MODELS = {"estimator": "TabPack", "GBM": "LightGBM", "CAT": "CatBoost"}
+LIMITS = [120, 20, 5, 2]
+FOLDER = Path("results", "peers")
 
 
-def split(data, name):
-    table, problem = load(data, name)
-    classes = None if problem == "regression" else table["y"]
-    return *train_test_split(table, test_size=0.25, random_state=0, stratify=classes), problem
-
-
-def holdout(data, table, model, limit):
-    train, test, problem = split(data, table)
-    arguments = {"time_limit": limit, "raise_on_no_models_fitted": False}
-    with fitted(train, problem, {model: {}}, **arguments) as (predictor, seconds):
+def fit(parts, model, limit):
+    """Return the test error and the seconds of an estimator, or of one of AutoGluon's models."""
+    train, test, problem = parts
+    failed = {"error": np.inf, "seconds": limit}
+    if model == "estimator":
+        try:
+            return accuracy.run(parts, model, limit)
+        except TimeoutError:
+            return failed
+    arguments = {model: {"ag.max_time_limit": limit}}
+    with fitted(train, problem, arguments, raise_on_no_models_fitted=False) as (predictor, _):
         if not predictor.model_names():
-            return {"error": np.inf, "seconds": seconds}
-        result = {"error": error(predictor, test), "seconds": seconds}
-        if model == "TABPACK" and limit <= 5:
-            name = predictor.refit_full("TabPack")["TabPack"]
-            times = predictor.leaderboard().set_index("model")["fit_time"]
-            result["refit_error"] = error(predictor, test, name) / result["error"]
-            result["refit_time"] = times[name] / times["TabPack"]
-        return result
+            return failed
+        predict = predictor.predict if problem == "regression" else predictor.predict_proba
+        error = losses(problem, test["y"], np.asarray(predict(test)))["error"]
+        return {"error": error, "seconds": predictor.leaderboard()["fit_time"].min()}
 
 
-def limits(given):
-    """Holdout fits at equal limits. TabPack's shortest also time and score `refit_full`."""
-
-    path = given.out / "limits.jsonl"
+def results(folder, label, tables, models, limits):
+    path = FOLDER / f"{label}.jsonl"
 
     def run(table, model, limit):
-        # A peer's fit is not repeated where the limit cannot change it: it ended by itself well
-        # within this limit, or the first epoch, which it always finishes, took longer.
-        for row in read(path):
-            is_early = row["limit"] > limit > 1.5 * row["seconds"]
-            is_late = row["limit"] < limit < row["seconds"]
-            if (row["table"], row["model"]) == (table, model) != (table, "TABPACK") and (
-                is_early or is_late
-            ):
+        # Trees that ended by themselves well within this limit would come out the same.
+        for row in read(path) if model != "estimator" else []:
+            is_same = (row["table"], row["model"]) == (table, model)
+            if is_same and row["limit"] > limit > 1.5 * row["seconds"]:
                 return {"error": row["error"], "seconds": row["seconds"]}
-        return holdout(given.data, table, model, limit)
+        return fit(coded_split(folder, table), model, limit)
 
-    jobs = [
-        {"table": table, "model": model, "limit": limit}
-        for limit in given.limits
-        for model in given.models
-        for table in TABLES
-    ]
-    rows = record(path, jobs, run)
-    errors = rows.pivot(index=["limit", "table"], columns="model", values="error")
-    print(errors.to_string(), "\nTables on which TabPack has the lower error:")
-    print(errors.gt(errors["TABPACK"], axis=0).groupby("limit").sum().drop(columns="TABPACK"))
-    print("Seconds:", rows.pivot_table("seconds", "limit", "model", ["mean", "max"]), sep="\n")
-    print(
-        "Refit over fit:", rows.reindex(columns=["refit_error", "refit_time"]).describe(), sep="\n"
-    )
-    plot(errors, given.out / "error-by-time.png")
+    jobs = [{"table": t, "model": m, "limit": s} for s in limits for m in models for t in tables]
+    return record(path, jobs, run)
 
 
 def plot(errors, path):
     """Draw the geometric mean of each error over the lowest that any fit had on its table."""
-    ratios = errors.div(errors.min(axis=1).groupby("table").min(), axis=0, level="table")
+    lowest = errors.min(axis=1).groupby("table").min()
+    ratios = errors.div(lowest, axis=0, level="table")
     excess = 100 * np.expm1(np.log(ratios).groupby("limit").mean())
     print("Error above the best, %:", excess.round(1), sep="\n")
     figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
     for key in excess.iloc[-1].sort_values(ascending=False).index:
-        axes.plot(excess[key], marker="o", label=MODELS[key], lw=3 if key == "TABPACK" else 1.3)
+        axes.plot(excess[key], marker="o", label=MODELS[key], lw=3 if key == "estimator" else 1.3)
     axes.set(xscale="log", xlabel="Time limit on two CPU cores, s", ylim=0)
-    axes.set(ylabel=f"Test error above the best, %\n(geometric mean of {len(TABLES)} tables)")
+    axes.set(ylabel=f"Test error above the best, %\n(geometric mean of {len(lowest)} tables)")
     axes.set_xticks(excess.index, excess.index)
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
@@ -95,44 +67,15 @@ def plot(errors, path):
     figure.savefig(path, dpi=110)
 
 
-def quantiles(given):
-    """Pinball loss and coverage beside LightGBM."""
-
-    def run(table, model):
-        train, test, _ = split(given.data, table)
-        options = {"quantile_levels": LEVELS}
-        with fitted(train, "quantile", {model: {}}, predictor=options, time_limit=10) as (fit, _):
-            covered = fit.predict(test).gt(test["y"], axis=0).mean()
-            return {"error": error(fit, test), "coverage": covered.round(3).tolist()}
-
-    jobs = [
-        {"table": table, "model": model} for table in REGRESSION for model in ("TABPACK", "GBM")
-    ]
-    print(record(given.out / "quantiles.jsonl", jobs, run).to_string())
-
-
-def portfolio(given):
-    """AutoGluon's default models at 60 s, with and without TabPack."""
-
-    def run(table, added):
-        train, test, problem = split(given.data, table)
-        models = with_tabpack() if added else "default"
-        with fitted(train, problem, models, time_limit=60) as (predictor, seconds):
-            return {"error": error(predictor, test), "seconds": seconds}
-
-    tables = [table for table in TABLES if table not in ("otto", "house")]
-    jobs = [{"table": table, "added": added} for table in tables for added in (False, True)]
-    rows = record(given.out / "portfolio.jsonl", jobs, run).pivot(index="table", columns="added")
-    print(rows.assign(ratio=rows["error", True] / rows["error", False]).to_string())
-
-
-PARTS = {part.__name__: part for part in (limits, quantiles, portfolio)}
-
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("part", choices=PARTS)
-    options.add_argument("--out", type=Path, default=Path("results"), help="finished jobs")
-    options.add_argument("--limits", nargs="+", type=int, default=[5, 60, 20])
-    options.add_argument("--models", nargs="+", default=list(MODELS))
+    options.add_argument("--limits", nargs="+", type=int, default=LIMITS)
+    options.add_argument("--label", default="current")
     given = options.parse_args()
-    PARTS[given.part](given)
+    warm_up(["TABPACK", "GBM", "CAT"])
+    rows = results(given.data, given.label, table_names(given.data, "check"), MODELS, given.limits)
+    errors = rows.pivot(index=["limit", "table"], columns="model", values="error")
+    print(errors.to_string(), "Tables on which TabPack has the lower error:", sep="\n")
+    print(errors.gt(errors["estimator"], axis=0).groupby("limit").sum().drop(columns="estimator"))
+    print("Seconds:", rows.pivot_table("seconds", "limit", "model", ["mean", "max"]), sep="\n")
+    plot(errors, FOLDER / "error-by-time.png")
