@@ -12,6 +12,7 @@ _TOPICS, TOPIC_WORDS, _TOPIC_ROWS = 16, 2000, 10_000
 N_SCORES, _FOLDS, _ITERATIONS = 2, 5, 12
 # A word stands out if, by itself, it moves the target by so many standard errors.
 _STANDS_OUT = 3.0
+_FEW_ROWS = 5
 
 
 def fit_topics(bags: csr_array) -> np.ndarray:
@@ -76,7 +77,11 @@ def _scaled(bags: csr_array) -> tuple[csr_array, np.ndarray]:
     """Weigh the words by their rarity and not their units, for a mean squared length of one."""
     (n_rows, n_words), squares = bags.shape, np.square(bags.data, dtype=np.float64)
     counts, sums = (np.bincount(bags.indices, own, n_words) for own in (squares > 0, squares))
-    scales = (1 + np.log((1 + n_rows) / (1 + counts))) * np.sqrt(counts / (sums + 1e-60))
+    units = np.sqrt(sums / counts.clip(1))
+    # A few values may all be small by chance, and a new row's would then count hugely.
+    usual = np.median(units[counts > 0]) if counts.any() else 1.0
+    units = np.where(counts < _FEW_ROWS, np.maximum(units, usual), units)
+    scales = (1 + np.log((1 + n_rows) / (1 + counts))) * (counts > 0) / units
     scales = (scales / np.sqrt(scales**2 @ sums / n_rows or 1)).astype(np.float32)
     values = bags.data * scales[bags.indices]
     return csr_array((values, bags.indices, bags.indptr), bags.shape), scales

@@ -33,7 +33,9 @@ def fitted():
 def test_a_wide_matrix_is_learned_from_its_full_and_its_rare_columns(fitted):
     model, X, y = fitted
     assert model.n_features_in_ == WIDTH
-    assert relative_rmse(model.predict(X[CUT:]), y[CUT:]) < 0.35
+    assert relative_rmse(model.predict(X[CUT:]), y[CUT:]) < 0.25
+    # A fold that has seen only small values of a rare column must not magnify its held rows'.
+    assert model.best_score_ < 0.35 * y.std()
 
 
 def test_a_wide_matrix_is_never_made_dense():
