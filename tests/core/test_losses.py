@@ -156,9 +156,9 @@ def covered(ends, y):
 
 @pytest.mark.parametrize("loss", ["auto", "absolute_error", "tweedie"])
 def test_an_interval_covers_its_share_and_follows_each_rows_noise(loss):
-    (X, y, _), (X_new, y_new, spread) = uneven(3000, 0), uneven(4000, 1)
+    (X, y, _), (X_new, y_new, spread) = uneven(3000, 0), uneven(20_000, 1)
     model = TabPackRegressor(loss=loss, **QUICK | {"max_steps": 150}).fit(X, y + 12)
-    model, before = pickle.loads(pickle.dumps(model)), np.full((4000, 2), [np.inf, -np.inf])
+    model, before = pickle.loads(pickle.dumps(model)), np.full((20_000, 2), [np.inf, -np.inf])
     for coverage in (0.5, 0.8, 0.9, 0.99):
         ends = model.predict_interval(X_new, coverage)
         assert covered(ends, y_new + 12).mean() == pytest.approx(coverage, abs=0.035)
