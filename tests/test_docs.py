@@ -3,7 +3,6 @@
 import doctest
 import inspect
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -22,13 +21,17 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
+def run_briefly(*blocks):
+    namespace = {"__name__": "__main__"}
+    for block in blocks:
+        exec(re.sub(r"time_limit=\d+", "time_limit=4", block), namespace)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
 def test_python_blocks_run(page):
-    namespace = {"__name__": "__main__"}
-    for block in BLOCK.findall(page.read_text()):
-        exec(re.sub(r"time_limit=\d+", "time_limit=4", block), namespace)
+    run_briefly(*BLOCK.findall(page.read_text()))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -44,7 +47,7 @@ def test_docstring_examples_run(module):
 
 
 def test_the_demo_scores_its_table(capsys):
-    runpy.run_path(str(ROOT / "examples" / "demo.py"))
+    run_briefly((ROOT / "examples" / "demo.py").read_text())
     assert float(capsys.readouterr().out.split()[-1]) > 0.95
 
 

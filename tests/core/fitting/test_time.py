@@ -16,6 +16,7 @@ from tabpack_core.data.rows import Rows
 from tabpack_core.fitting.fit import Learner
 from tabpack_core.nn.devices import find_hardware
 from tabpack_core.nn.trainer import PackTrainer
+from tabpack_core.planning import plan
 from tabpack_core.selection.metrics import Metric
 
 
@@ -160,7 +161,8 @@ def test_slow_statistics_end_with_the_limit(clock, monkeypatch):
     assert clock.now < 1.5
 
 
-def test_with_no_limit_the_clock_has_no_say(clock):
+def test_with_no_limit_the_clock_has_no_say(clock, monkeypatch):
+    monkeypatch.setattr(plan, "_UNLIMITED_WORK", 0.5)  # So that pruning by modelled work acts.
     X, _ = make_table()
     expected = learn(clock, None, n=150, cv=2).ensemble.predict(X)
     clock.step, clock.tick = 1000.0, 7.0
