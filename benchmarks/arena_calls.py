@@ -6,6 +6,7 @@ from pathlib import Path
 import accuracy
 import pandas as pd
 from common import arena_parser, record
+from corpus import coded
 
 from tabarena_configs.published import TIMES
 from tabarena_configs.scoring import leaderboard
@@ -15,7 +16,7 @@ def run(folder, entry, call, limit):
     table = pd.read_parquet(folder / entry["file"])
     table = table.rename(columns={"y": "y_"} | {entry["target"]: "y"})
     is_test = table.pop("is_test")
-    parts = accuracy.coded(table[~is_test], table[is_test], entry["problem_type"])
+    parts = coded(table[~is_test], table[is_test], entry["problem_type"])
     result = accuracy.run(parts, call, limit)
     return {"metric_error": result["error"], "time_train_s": result["seconds"]}
 

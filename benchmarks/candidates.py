@@ -9,8 +9,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from accuracy import split, table_names
 from common import arena_parser, tune_tasks
+from corpus import split, table_names
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
 from tabpack_core.base.members import check_space

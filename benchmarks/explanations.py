@@ -5,8 +5,9 @@ from math import comb
 
 import numpy as np
 import pandas as pd
-from accuracy import split, table_names, timed
+from accuracy import timed
 from common import parser, simple_table
+from corpus import split, table_names
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from accuracy import losses
 from candidates import FOLDER, candidates
+from corpus import losses
 
 from tabpack_core.planning import presets
 from tabpack_core.selection.criteria import MeanLoss

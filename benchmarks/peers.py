@@ -8,8 +8,8 @@ from pathlib import Path
 import accuracy
 import matplotlib.pyplot as plt
 import numpy as np
-from accuracy import coded_split, losses, table_names
 from common import fitted, parser, read, record, warm_up
+from corpus import coded_split, losses, table_names
 
 MODELS = {"estimator": "TabPack", "GBM": "LightGBM", "CAT": "CatBoost"}
 LIMITS = [120, 20, 5, 2]

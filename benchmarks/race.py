@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import peers
-from accuracy import coded_split, table_names
 from common import parser, record, warm_up
+from corpus import coded_split, table_names
 
 PEERS = ["CAT", "GBM"]
 SHARES, MOST_SECONDS = [0.11, 0.23, 0.46, 1, 2], 20

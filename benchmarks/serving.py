@@ -15,8 +15,8 @@ from timeit import repeat
 
 import lightgbm
 import numpy as np
-from accuracy import coded_split, losses, table_names
 from common import fitted, load, parser, record
+from corpus import coded_split, losses, table_names
 
 from tabpack_core import TabPackClassifier, TabPackRegressor
 

@@ -8,8 +8,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-from accuracy import losses, timed
+from accuracy import timed
 from common import fitted, load, parser, record
+from corpus import losses
 from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 from tabpack_core import TabPackClassifier, TabPackRegressor

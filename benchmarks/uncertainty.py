@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from accuracy import split, table_names, timed
+from accuracy import timed
 from common import parser, record
+from corpus import split, table_names
 from lightgbm import LGBMRegressor, early_stopping
 from sklearn.metrics import mean_tweedie_deviance
 from sklearn.model_selection import train_test_split
