@@ -13,13 +13,12 @@ import pandas as pd
 from common import fitted, parser, read, record
 from corpus import coded_split, losses, table_names
 
-from tabpack_ag import with_tabpack
 from tabpack_core import TabPackClassifier, TabPackRegressor
 
 CALLS = {
     "holdout": {},
     "bag": {"num_bag_folds": 8},
-    "portfolio": {"hyperparameters": with_tabpack()},
+    "portfolio": {},
     "stack": {"presets": "best_quality", "dynamic_stacking": False},
     # Without TabPack.
     "autogluon": {"hyperparameters": "default"},
@@ -32,17 +31,20 @@ def timed(call, *arguments):
     return call(*arguments), time.perf_counter() - start
 
 
-def run(parts, call, limit, seed=0):
+def run(parts, call, limit, seed=0, **settings):
     train, test, problem = parts
     X_test, result = test.drop(columns="y"), {"rows": len(train) + len(test)}
     if call == "estimator":
         kind = TabPackRegressor if problem == "regression" else TabPackClassifier
-        model = kind(time_limit=limit, random_state=seed)
+        model = kind(time_limit=limit, random_state=seed, **settings)
         _, seconds = timed(model.fit, train.drop(columns="y"), train["y"])
         predictions, predict_seconds = timed(model.ensemble_.predict, X_test)
         result |= {"bytes": len(pickle.dumps(model)), "score": getattr(model, "best_score_", None)}
     else:
-        arguments = {"hyperparameters": {"TABPACK": {}}, "time_limit": limit} | CALLS[call]
+        from tabpack_ag import with_tabpack  # gpu.py runs without AutoGluon.
+
+        models = with_tabpack() if call == "portfolio" else {"TABPACK": {}}
+        arguments = {"hyperparameters": models, "time_limit": limit} | CALLS[call]
         with fitted(train, problem, **arguments) as (model, seconds):
             model.persist()
             predict = model.predict if problem == "regression" else model.predict_proba

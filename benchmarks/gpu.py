@@ -2,21 +2,21 @@
 
 It needs torch and the core's other libraries, and skips what needs AutoGluon if that is absent.
 --baseline is a JSON file of another implementation's paper runs on the same card, as
-{"california": {"seconds": 42, "error": 0.417, "mib": 3000}, ...}, with RMSE or 1 - accuracy.
+{"california": {"seconds": 42, "error": 0.417}, ...}, with RMSE or 1 - accuracy.
 """
 
 import json
-import math
 import subprocess
 import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
 
-import pandas as pd
+import accuracy
 import torch
-from common import fitted, load, parser, simple_table
-from paper_splits import run
+from common import fitted, load, parser, record, simple_table
+from corpus import coded_split, table_names
+from paper_splits import TABLE_14, run
 
 from tabpack_core import TabPackRegressor
 from tabpack_core.base.settings import Settings
@@ -25,7 +25,7 @@ from tabpack_core.fitting.hardware import choose_hardware
 from tabpack_core.planning.forecast import forecast_footprint
 
 # The authors ran Otto with no numeric transform.
-TABLES = {"california": {}, "adult": {}, "otto": {"numeric_transform": "none"}}
+SPACES = {"otto": {"numeric_transform": "none"}}
 HAS_AUTOGLUON = find_spec("autogluon") is not None
 CAP = 12 * 2**30
 
@@ -38,38 +38,50 @@ def peak_mib(call):
 
 
 def measure(data, table, **settings):
-    (score, _, seconds), mib = peak_mib(lambda: run(data, table, device="cuda", **settings))
-    return {"seconds": seconds, "error": score if table == "california" else 1 - score, "mib": mib}
+    settings |= {"device": "cuda", "random_state": 0}
+    (score, _, seconds), mib = peak_mib(lambda: run(data, table, **settings))
+    error = score if load(data, table)[1] == "regression" else 1 - score
+    return {"seconds": round(seconds, 2), "error": round(float(error), 5), "mib": mib}
 
 
-def paper(data, baseline):
-    """Three times the baseline's speed, at its error and within its memory."""
-    for table, space in TABLES.items():
-        seeds = [
-            measure(data, table, preset="paper", space=space, random_state=s) for s in range(3)
-        ]
-        columns = {"paper": pd.DataFrame(seeds).mean(), "baseline": baseline.get(table, {})}
-        print(table, pd.DataFrame(columns), sep="\n", flush=True)
+def paper(given):
+    """Three times the baseline's speed, at its error."""
+    for table in given.tables:
+        ours = measure(given.data, table, preset="paper", space=SPACES.get(table))
+        print(f"{table}: {ours}; baseline {given.baseline.get(table)}", flush=True)
 
 
-def default(data, baseline):
+def default(given):
     """The baseline's final error in a tenth of its time."""
-    for table in TABLES:
-        goal = baseline.get(table, {}).get("error", -math.inf)
-        for limit in (1, 2, 4, 8, 16):
-            result = measure(data, table, time_limit=limit, random_state=0)
-            print(f"{table}, limit {limit} s: {result}; goal {goal}", flush=True)
-            if result["error"] <= goal:
+    for table in given.tables:
+        theirs = given.baseline.get(table, {"seconds": 40, "error": 0})
+        for share in (0.025, 0.05, 0.1, 0.2):
+            ours = measure(given.data, table, time_limit=share * theirs["seconds"])
+            print(f"{table}, {share:.1%} of the time: {ours}; goal {theirs['error']}", flush=True)
+            if ours["error"] <= theirs["error"]:
                 break
 
 
-def bag(data, baseline):
-    table, problem = load(data, "credit_g")
+def limits(given):
+    """The test error on the check tables, as `peers.py` gives it for the CPU."""
+
+    def fit(table, limit):
+        result = accuracy.run(coded_split(given.corpus, table), "estimator", limit, device="cuda")
+        return {name: result[name] for name in ("error", "seconds", "bytes")}
+
+    names = table_names(given.corpus, "check")
+    jobs = [{"table": name, "limit": limit} for limit in given.limits for name in names]
+    rows = record(Path("results", "gpu.jsonl"), jobs, fit)
+    print(rows.pivot(index="table", columns="limit").to_string())
+
+
+def bag(given):
+    table, problem = load(given.data, "credit_g")
     with fitted(table, problem, {"TABPACK": {}}, num_bag_folds=8, num_gpus=1) as (_, seconds):
         print(f"8 folds of 1,000 rows: {seconds:.1f} s (target 10)", flush=True)
 
 
-def shapes(data, baseline):
+def shapes(given):
     """Long and wide tables keep their limit under a cap of 12 GiB, and within the estimate."""
     torch.cuda.set_per_process_memory_fraction(min(CAP / torch.cuda.mem_get_info()[1], 1))
     for shape in [(1_000_000, 200), (200, 12_600)]:
@@ -83,24 +95,31 @@ def shapes(data, baseline):
     torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-def tests(data, baseline):
+def tests(given):
     root = Path(__file__).parents[1]
     files = ["tests/core/nn/test_gpu.py", "tests/ag/test_gpu.py"][: 1 + HAS_AUTOGLUON]
     subprocess.run([sys.executable, "-m", "pytest", "-q", *files], cwd=root, check=True)
 
 
-PARTS = {part.__name__: part for part in (tests, paper, default, shapes, *[bag] * HAS_AUTOGLUON)}
+PARTS = {f.__name__: f for f in (tests, paper, default, limits, shapes, *[bag] * HAS_AUTOGLUON)}
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--baseline", type=Path)
+    options.add_argument("--corpus", type=Path, required=True, help="the same, with check tables")
+    options.add_argument("--baseline", type=lambda at: json.loads(Path(at).read_text()), default={})
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    options.add_argument("--tables", nargs="+", choices=TABLE_14, default=list(TABLE_14))
+    options.add_argument("--limits", nargs="+", type=int, default=[2, 5, 20])
     given = options.parse_args()
     if not torch.cuda.is_available():
         options.error("torch sees no CUDA device.")
-    print(torch.cuda.get_device_name(), "with torch", torch.__version__, flush=True)
+    start = time.perf_counter()
+    rate = choose_hardware("cuda", None, Settings(), 0).rate
+    TabPackRegressor(max_steps=2, device="cuda").fit(*simple_table(300, 4))
     print(
-        f"It stands for {choose_hardware('cuda', None, Settings(), 0).rate:.0f} cores.", flush=True
+        f"{torch.cuda.get_device_name()} with torch {torch.__version__} stands for {rate:.0f} "
+        f"cores, and started in {time.perf_counter() - start:.1f} s.",
+        flush=True,
     )
     for part in given.parts:
-        PARTS[part](given.data, json.loads(given.baseline.read_text()) if given.baseline else {})
+        PARTS[part](given)

@@ -28,6 +28,7 @@ def matmul_rates():
 def member_step_seconds(split, **settings):
     """Return the time of a whole fit, without a refit, over the steps that its members took."""
     train, val = split[:2]
+    settings["device"] = "cpu"
     model = TabPackRegressor(patience=10**6, ensemble_patience=10**6, batch_size=256, **settings)
     given = {} if "cv" in settings else {"X_val": val.drop(columns="y"), "y_val": val["y"]}
     X = train.drop(columns="y")
@@ -51,9 +52,23 @@ def compare(name, split, members, **settings):
     )
 
 
+def scaling(split, counts, **settings):
+    member_step_seconds(split, **settings | {"max_steps": 2})
+    steps = [member_step_seconds(split, **settings, n_jobs=n, random_state=0) for n in [1, *counts]]
+    for count, step in zip([1, *counts], steps, strict=True):
+        print(f"{count} cores: {step * 1e3:.3g} ms, {steps[0] / step:.2f} times as fast as one")
+
+
 if __name__ == "__main__":
-    parts = paper_split(parser(__doc__).parse_args().data, "california")
+    options = parser(__doc__)
+    options.add_argument("--cores", nargs="+", type=int, help="only time a default fit on these")
+    given = options.parse_args()
+    parts = paper_split(given.data, "california")
     space, steps = {"width": 128, "depth": (2, 3)}, 52 if torch.bfloat16 == DTYPE else 13
-    compare("The paper's 64 members", parts, 64, preset="paper", max_steps=steps)
-    compare("One of 32 members", parts, 1, n_members=32, max_steps=6 * steps, space=space)
-    compare("A fold of 16", parts, 1 / 5, n_members=16, cv=5, max_steps=6 * steps, space=space)
+    default = {"max_steps": 6 * steps, "space": space}
+    if given.cores:
+        scaling(parts, given.cores, n_members=32, cv=5, **default | {"max_steps": 3 * steps})
+    else:
+        compare("The paper's 64 members", parts, 64, preset="paper", max_steps=steps)
+        compare("One of 32 members", parts, 1, n_members=32, **default)
+        compare("A fold of 16", parts, 1 / 5, n_members=16, cv=5, **default)
