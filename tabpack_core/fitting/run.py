@@ -26,7 +26,7 @@ from tabpack_core.nn.trainer import TrainingData
 from tabpack_core.planning import costs
 from tabpack_core.planning.plan import Plan
 from tabpack_core.report import Report
-from tabpack_core.selection.calibration import calibrate
+from tabpack_core.selection.calibration import calibrate, imitate
 
 _CALIBRATION_ROWS = 400
 
@@ -108,7 +108,7 @@ class Run:
         deadline.done("selection", "metric", "refit")
         reached = self._refit(rng) if self.refits else []
         if self._task.quantiles or self._task.has_intervals:
-            calibration = deciding.calibration(predictions, self._offsets(reached, rng))
+            calibration = deciding.calibration(predictions, self._as_served(reached, rng))
             self._task = replace(self._task, calibration=calibration)
         self._report.score = deciding.score(predictions, own)
         values = Predictions(deciding.rows.index, own.decode(predictions))
@@ -124,15 +124,14 @@ class Run:
     def validates_later_rows(self) -> bool:
         return future.are_later(self.encoded.is_later[self._positions()])
 
-    def _offsets(self, reached: list[list[Checkpoint]], rng: np.random.Generator) -> np.ndarray:
-        """Return how much higher each output of a refit is than that of the folds' networks."""
-        deciding = self.validation.deciding
-        some = rng.permutation(len(deciding.rows))[:_CALIBRATION_ROWS]
-        rows = self._positions()[some]
+    def _as_served(self, reached: list[list[Checkpoint]], rng: np.random.Generator) -> np.ndarray:
+        """Return the folds' predictions of the deciding rows, with the spreads of any refit."""
+        own = self.validation.deciding.blended()
+        some = rng.permutation(own.shape[1])[:_CALIBRATION_ROWS]
         if not reached or self.is_forecast or self.validates_later_rows():
-            return np.zeros(1)
-        final = self._result(reached).ensemble.blend(self.encoded.inputs(rows))
-        return np.asarray(np.median(final - deciding.blended()[:, some], 1, keepdims=True))
+            return own
+        final = self._result(reached).ensemble.blend(self.encoded.inputs(self._positions()[some]))
+        return imitate(own, some, final, self._task)
 
     def complete(self, result: FitResult, rows: Rows, splits: Sequence[Split]) -> FitResult:
         """Add an out-of-fold prediction for each row of the frame that selection did not need."""

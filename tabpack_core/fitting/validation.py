@@ -105,12 +105,11 @@ class Selector:
     def blended(self) -> np.ndarray:
         return _blend(self.pool.ensemble)
 
-    def calibration(self, predictions: np.ndarray, offsets: np.ndarray) -> Calibration | None:
-        """Return that of networks whose outputs are `offsets` higher."""
-        task, own = self.target.task, self.blended()
-        # The ensemble's own spreads, around centres that its selection has not flattered.
-        own += offsets + task.raw_quantiles[2].T @ (predictions - own)
-        return calibrate(own, self.target, self.rows.y)
+    def calibration(self, predictions: np.ndarray, served: np.ndarray) -> Calibration | None:
+        """Return that of an ensemble whose predictions of the rows are like `served`."""
+        # Its spreads, around centres that its selection has not flattered.
+        unseen = self.target.task.raw_quantiles[2].T @ (predictions - self.blended())
+        return calibrate(served + unseen, self.target, self.rows.y)
 
     def score(self, predictions: np.ndarray, task: Task) -> float:
         """Return the score of the ensemble's `predictions`, as the calibrated `task` gives them."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tabpack_core.base.quantiles import GRID, Calibration
-from tabpack_core.base.targets import Target
+from tabpack_core.base.targets import Target, Task
 
 _MAX_ROWS, _MIN_ROWS = 10_000, 20
 # Networks see their training rows' errors as too small, and those that overfit as all alike.
@@ -37,6 +37,22 @@ def fit_line(
     change = (slope - 1) * _SLOPE_SPREAD**2 / (_SLOPE_SPREAD**2 + doubt)
     change = float(np.clip(change, -_MOST_SLOPE, _MOST_SLOPE))
     return [1 + change, -change * float(np.average(predictions[0], weights=shares))]
+
+
+def imitate(own: np.ndarray, some: np.ndarray, other: np.ndarray, task: Task) -> np.ndarray:
+    """Move `own` [outputs, rows] quantiles to where those of an `other` ensemble usually lie.
+
+    The other has trained on `some` of the rows, which it predicts, so only a line carries over.
+    """
+    center, other_center = (task.raw_quantiles[2].T @ values for values in (own, other))
+    moved = own + np.median(other_center - center[:, some])
+    for out, spread, wanted in zip(moved, own - center, other - other_center, strict=True):
+        # Relative to the spread, or a few very wide rows would decide.
+        weights = 1 / (abs(spread[some]) + np.median(abs(spread)) + 1e-3)
+        line = np.stack([spread, np.ones_like(spread)])
+        gaps = (wanted - spread[some]) * weights
+        out += np.linalg.lstsq((line[:, some] * weights).T, gaps, rcond=1e-6)[0] @ line
+    return np.asarray(moved)
 
 
 def calibrate(predictions: np.ndarray, target: Target, y: np.ndarray) -> Calibration | None:

@@ -11,7 +11,7 @@ from tabpack_core.data.levels import Category, name_levels
 
 
 def codes(fitted_on, later):
-    first, second = (Source("x", pd.Series(values).array) for values in (fitted_on, later))
+    first, second = (Source("x", pd.Series(values).values) for values in (fitted_on, later))
     column, _ = Category.fit(
         0, *name_levels(first, rows := np.arange(len(fitted_on))), rows >= 0, 32, None
     )
