@@ -1,8 +1,9 @@
 """Trained MLPs: the names and shapes of their parameters, and their forward pass in NumPy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -26,11 +27,16 @@ class Selected:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A member after `step` steps. Each of its `parameters` has one entry for each fold."""
+    """A member after `step` steps."""
 
     member: Member
     step: int
-    parameters: Arrays
+    _fetch: Callable[[], Arrays]
+
+    @cached_property
+    def parameters(self) -> Arrays:
+        """Each has one entry for each fold."""
+        return self._fetch()
 
 
 def share_weight(checkpoints: Sequence[Checkpoint], weight: float) -> list[Selected]:

@@ -82,6 +82,9 @@ class Budget:
             for own in sorted(list_networks(picks, count), key=lambda own: own[0][1])
         }
         each = [(*sizes, step_seconds(member, self.data)) for member, sizes in packs.items()]
-        total = sum(steps * (n * step + costs.PACK_SECONDS) for steps, n, step in each)
-        longest = max(steps * (step + costs.PACK_SECONDS) for steps, _, step in each)
-        return self.pace.typical * max(total / self.data.hardware.workers, longest)
+        hardware, calls = self.data.hardware, costs.pack_seconds(self.data.hardware)
+        longest = max(steps * (step + calls) for steps, _, step in each)
+        if not hardware.is_cpu:  # There, all picks share one.
+            return self.pace.typical * (longest + sum(map(math.prod, each)))
+        total = sum(steps * (n * step + calls) for steps, n, step in each)
+        return self.pace.typical * max(total / hardware.workers, longest)

@@ -17,7 +17,10 @@ from tabpack_core.planning import costs
 from tabpack_core.planning.partition import partition
 
 Members = dict[int, Member]
-Visit = Callable[[tuple[int, ...], PackTrainer], list[Any]]
+Visit = Callable[[dict[int, int], PackTrainer], list[Any]]
+"""It gets the keys of a pack's running members, by their places in it."""
+# A card regroups once so few of the members still run. It costs as much as hundreds of steps.
+_REGROUPING_SHARE = 0.75
 _BURST_SECONDS = 0.05
 
 
@@ -73,17 +76,7 @@ class MemberGroup:
 
         Return all that the visits return. If time ran out, `running` is empty afterwards.
         """
-        keys = list(self.running)
-        shares = [
-            [tuple(keys[index] for index in pack) for pack in share]
-            for share in partition(
-                list(self.running.values()),
-                [self._step_seconds[key] for key in keys],
-                self._data.layout,
-                self._data.hardware,
-                len(self._data.folds),
-            )
-        ]
+        shares = self._regroup()
         before, wanted = self._trainers, {pack for share in shares for pack in share}
         self._trainers = {pack: before[pack] for pack in wanted & before.keys()}
         # A regrouped pack is freed as soon as its last member has moved on.
@@ -115,12 +108,28 @@ class MemberGroup:
         self.step = until
         return results
 
+    def _regroup(self) -> list[list[tuple[int, ...]]]:
+        """Return each worker's packs."""
+        keys, data = list(self.running), self._data
+        if not data.hardware.is_cpu and 0 < _REGROUPING_SHARE * sum(map(len, self._trainers)) < len(
+            keys
+        ):
+            return [[pack for pack in self._trainers if self.running.keys() & pack]]
+        members, seconds = [*self.running.values()], [self._step_seconds[key] for key in keys]
+        return [
+            [tuple(keys[index] for index in pack) for pack in share]
+            for share in partition(members, seconds, data.layout, data.hardware, len(data.folds))
+        ]
+
     def _run_pack(
         self, pack: tuple[int, ...], until: int, visit: Visit, *, is_alone: bool
     ) -> list[Any]:
         trainer, deadline, pace = self._trainers[pack], self._deadline, self._pace
-        seconds = costs.PACK_SECONDS + sum(self._step_seconds[key] for key in pack)
-        visit_seconds = 2 * costs.PACK_SECONDS + sum(self._visit_seconds[key] for key in pack)
+        hardware = self._data.hardware
+        seconds = costs.pack_seconds(hardware) + sum(self._step_seconds[key] for key in pack)
+        visit_seconds = 2 * costs.pack_seconds(hardware) + sum(
+            self._visit_seconds[key] for key in pack
+        )
         last = began = deadline.elapsed()
         taken = trainer.step
 
@@ -129,7 +138,7 @@ class MemberGroup:
             nonlocal last, taken
             if deadline.limit is None or not trainer.step:
                 return int(deadline.left() > 0)
-            synchronize(self._data.hardware.device)
+            synchronize(hardware.device)
             now = deadline.elapsed()
             if trainer.step > taken:
                 pace.training = min(pace.training, (now - last) / (trainer.step - taken) / seconds)
@@ -140,17 +149,18 @@ class MemberGroup:
             if not room > (step := pace.training * seconds):
                 return 0
             # A card runs ahead of the host, and waiting for it after each step would idle it.
-            burst = min(room / 2, _BURST_SECONDS) * (not self._data.hardware.is_cpu)
+            burst = min(room / 2, _BURST_SECONDS) * (not hardware.is_cpu)
             return max(int(burst / (step + 1e-9)), 1)
 
         trainer.train(until, allow)
-        if not is_alone:
+        synchronize(hardware.device)
+        if hardware.is_cpu and not is_alone:
             trainer.release()
         if trainer.step == self.step:
             return []
         start = deadline.elapsed()
         pace.runs.append((start - began) / (seconds * (trainer.step - self.step)))
-        results = visit(pack, trainer)
+        results = visit({at: key for at, key in enumerate(pack) if key in self.running}, trainer)
         pace.visit = (deadline.elapsed() - start) / visit_seconds
         return results
 

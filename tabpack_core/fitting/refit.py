@@ -61,8 +61,8 @@ def retrain(
 
 
 def _replay(group: MemberGroup, wanted: list[Wanted]) -> dict[Wanted, Checkpoint]:
-    def snapshots(keys: tuple[int, ...], trainer: PackTrainer) -> list[Checkpoint]:
-        return [*map(trainer.snapshot, range(len(keys)))]
+    def snapshots(keys: dict[int, int], trainer: PackTrainer) -> list[Checkpoint]:
+        return [*map(trainer.snapshot, keys)]
 
     latest: dict[Member, Checkpoint] = {}
     reached = {}

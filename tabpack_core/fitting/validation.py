@@ -131,15 +131,16 @@ class Validation:
         self.pool = selectors[0].pool
         self._evaluated: dict[Candidate, Evaluated] = {}
 
-    def evaluate(self, keys: tuple[int, ...], pack: PackTrainer) -> list[Evaluated]:
+    def evaluate(self, keys: dict[int, int], pack: PackTrainer) -> list[Evaluated]:
         """Score a pack's members. One that has diverged gives no checkpoint."""
         results: list[Evaluated] = []
-        for index, predictions in enumerate(pack.predict()):
+        predictions = pack.predict()
+        for index, key in keys.items():
             if results and self.pool.criterion.is_slow and self._deadline.left() <= 0:
                 break
             cost = costs.row_seconds(pack.members[index], pack.data.layout, has_bfloat16=False)
             scored = (
-                s.pool.score(keys[index], predictions.take(s.places, 1), cost)
+                s.pool.score(key, predictions[index].take(s.places, 1), cost)
                 for s in self.selectors
             )
             if len(candidates := [*filter(None, scored)]) == len(self.selectors):

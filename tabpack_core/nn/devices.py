@@ -63,7 +63,9 @@ def _cpu_has_bfloat16() -> bool:
 
 def synchronize(device: str) -> None:
     """Wait for queued kernels, so that the clock tells how much work is done."""
-    if device != "cpu":
+    if device.startswith("cuda"):  # Other threads may have streams of their own.
+        torch.cuda.current_stream(device).synchronize()
+    elif device != "cpu":
         torch.accelerator.synchronize(device)
 
 

@@ -21,6 +21,8 @@ _ATEN = torch.ops.aten
 # Values in one chunk of activations when predicting: on a CPU, what stays near the core.
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 2**19, 2**24
 CHUNK_ROWS = 128
+# A card's fast matmuls need rows of whole 16 bytes.
+_ALIGNMENT = 8
 # A float has the sign of its bits, and among positive ones their order. So a ReLU can clamp the
 # bits, which spares a CPU the conversions from and to bfloat16.
 _BITS = {torch.bfloat16: torch.int16, torch.float32: torch.int32}
@@ -45,7 +47,7 @@ class Pack:
         self, members: Sequence[Member], layout: Layout, device: str, dtype: torch.dtype
     ) -> None:
         self.members = members
-        self.stacking = Stacking(members, layout)
+        self.stacking = Stacking(members, layout, 1 if device == "cpu" else _ALIGNMENT)
         self._blocks = [
             (EMBEDDINGS[block.name](layout, device), at, bool(block.shapes(members[0], layout)))
             for block, at in self.stacking.blocks.items()
@@ -64,13 +66,15 @@ class Pack:
 
     def _dropout_scales(self, device: str) -> Tensor:
         """A ReLU passes dropout's scale on, so it can move from every unit to biases and head."""
-        scales = Parameters(self.stacking, "cpu")
-        scales.flat.fill_(1)
-        for at, member in enumerate(self.members if self.is_relu else ()):
-            for layer in range(member.depth):
-                scales[f"layer{layer}.bias"][at] = (1 - member.dropout) ** layer
-            scales["head.weight"][at] /= (1 - member.dropout) ** member.depth
-        return scales.flat[scales.n_layer_weights :].to(device, copy=True)
+        scales = Parameters(self.stacking, device)
+        tail = scales.flat[scales.n_layer_weights :].fill_(1)
+        if self.is_relu:
+            own = [[[[1 - member.dropout, member.depth]]] for member in self.members]
+            kept, depths = torch.tensor(own, dtype=torch.float32, device=device).unbind(3)
+            for layer, size in enumerate(self.stacking.layer_sizes):
+                scales[f"layer{layer}.bias"].mul_(kept[:size] ** layer)
+            scales["head.weight"].div_(kept**depths)
+        return tail.clone()
 
     def use(self, weights: Parameters, *, trains: bool = False) -> None:
         """Compute with `weights` from now on: fold the gates into the first layer, and cast.
@@ -90,6 +94,8 @@ class Pack:
         weights = self.working
         count, width, n_inputs = weights["layer0.weight"].shape
         x, finished = weights.flat.new_empty(count, n_inputs, n_rows), []
+        if padding := self.stacking.padding:
+            x[:, -padding:].zero_()
         saved = [block.forward_(self._source, batch, x[:, at]) for block, at, _ in self._blocks]
         if tape:
             tape.embeddings, tape.sums = saved, x.new_empty(len(weights.biases), width, n_rows)

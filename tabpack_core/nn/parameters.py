@@ -18,10 +18,10 @@ class Stacking:
 
     Members come deepest first, so those that have a layer are a prefix and the others skip it.
     Narrower members are padded with zeros. A padded unit sends and receives nothing, so its
-    gradient is zero and it stays zero without a mask.
+    gradient is zero and it stays zero without a mask. The inputs are padded to a `multiple`.
     """
 
-    def __init__(self, members: Sequence[Member], layout: Layout) -> None:
+    def __init__(self, members: Sequence[Member], layout: Layout, multiple: int = 1) -> None:
         self.own_shapes = [member_shapes(member, layout) for member in members]
         depths = [member.depth for member in members]
         assert depths == sorted(depths, reverse=True)
@@ -39,6 +39,8 @@ class Stacking:
                 del padded[f"{block.name}.alpha"], padded[f"{block.name}.beta"]
                 self.blocks[block] = slice(n_inputs, n_inputs + size)
                 n_inputs += size
+        self.padding = -n_inputs % multiple
+        n_inputs += self.padding
 
         # The layers' weights come first and side by side, so that Muon takes them as two stacks.
         count, width = len(members), max(member.width for member in members)

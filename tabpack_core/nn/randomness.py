@@ -1,10 +1,11 @@
-"""Each member's batch order and dropout masks.
+"""Each network's batch order and dropout masks, made on the training device.
 
-Both depend only on the member's seed and the step, so regrouping members changes nothing.
+Both depend only on the member and the step, so regrouping members changes nothing.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -13,24 +14,36 @@ from torch import Tensor
 from tabpack_core.base.members import Member
 
 
-def batch_rows(seed: int, shuffle: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """Return positions `start` to `stop` of a member's endless sequence of epochs.
+def batch_rows(
+    seeds: Sequence[int], shuffles: Tensor, sizes: Sequence[int], start: int, stop: int
+) -> Tensor:
+    """Return [networks, positions `start` to `stop`] of the endless sequences of epochs.
 
-    An epoch walks the shared `shuffle` of the rows with a stride of its own. That visits every
-    row once, without storing an order for each member.
+    The networks take the folds in turn, whose `shuffles` are padded beyond their `sizes`. An epoch
+    walks a shuffle with a stride of its own, which visits every row once with no stored order.
     """
-    n, pieces = len(shuffle), []
-    for epoch in range(start // n, (stop - 1) // n + 1):
-        stride, first = divmod(_mix(seed, epoch) % n**2, n)
-        while math.gcd(stride, n) != 1:
-            stride += 1
-        positions = np.arange(max(start - epoch * n, 0), min(stop - epoch * n, n), dtype=np.int64)
-        pieces.append((positions * stride + first) % n)
-    return shuffle[np.concatenate(pieces)]
+    count, device = max((stop - 1) // n - start // n + 1 for n in sizes), shuffles.device
+    walks = [
+        _walk(seed, epoch, n)
+        for seed, n in zip(seeds, cycle(sizes))
+        for epoch in range(start // n, start // n + count)
+    ]
+    strides, firsts = torch.tensor(walks, device=device).T.reshape(2, -1, len(sizes), count)
+    n, positions = torch.tensor(sizes, device=device)[:, None], torch.arange(start, stop).to(device)
+    epochs = (positions // n - start // n).expand(len(strides), -1, -1)
+    places = firsts.gather(2, epochs).addcmul_(strides.gather(2, epochs), positions).fmod_(n)
+    return shuffles.expand(len(places), -1, -1).gather(2, places).flatten(0, 1)
+
+
+def _walk(seed: int, epoch: int, n: int) -> tuple[int, int]:
+    stride, first = divmod(_mix(seed, epoch) % n**2, n)
+    while math.gcd(stride, n) != 1:
+        stride += 1
+    return stride, first
 
 
 class DropoutMasks:
-    """Masks whose rows are picked from each member's own noise.
+    """Masks whose rows are picked from fixed noise.
 
     Fresh random numbers for every step would cost more than the layer's matmuls. A kept unit's
     mask is its scale or, if the masks are `ceilings`, infinite.
@@ -47,26 +60,21 @@ class DropoutMasks:
         *,
         ceilings: bool = False,
     ) -> None:
-        self._width = max(member.width for member in members)
-        depths = np.array([member.depth for member in members])
-        self._layers, owners = np.nonzero(np.arange(depths.max())[:, None] < depths)
+        self._width, self._depth = max(m.width for m in members), max(m.depth for m in members)
+        places = np.nonzero(np.arange(self._depth)[:, None] < [m.depth for m in members])
+        self._layers, owners = torch.tensor(np.array(places), device=device)
         self._starts = owners[:, None] * self._ROWS
-        self._noise = torch.ones(len(members), self._ROWS, batch_size, device=device, dtype=dtype)
-        for noise, member in zip(self._noise, members, strict=True):
-            kept = np.float32(np.inf if ceilings else 1 / (1 - member.dropout))
-            if member.dropout:
-                draws = np.random.default_rng([member.seed, 1]).random(noise.shape, np.float32)
-                noise.copy_(torch.from_numpy(np.where(draws < member.dropout, 0, kept)))
-            else:
-                noise.fill_(float(kept))
+        draws = np.random.default_rng(0).random((self._ROWS, batch_size), np.float32)
+        rates = torch.tensor([[[m.dropout]] for m in members], dtype=torch.float32, device=device)
+        kept = ((math.inf if ceilings else 1) / (1 - rates)).to(dtype)
+        self._noise = torch.where(torch.from_numpy(draws).to(device) < rates, 0, kept)
 
-    def draw(self, turns: Sequence[int]) -> np.ndarray:
+    def draw(self, turns: Sequence[int]) -> Tensor:
         """Return [turns, each layer's members, units] picks: a walk with a stride of its own."""
-        layers = range(self._layers[-1] + 1)
-        mixed = np.array([[_mix(turn, layer) >> 1 for layer in layers] for turn in turns])
+        mixed = np.array([[_mix(turn, at) >> 1 for at in range(self._depth)] for turn in turns])
         first, stride = divmod(mixed[..., None], self._ROWS - 1)
-        walks = (first + (stride + 1) * np.arange(self._width)) % self._ROWS
-        return np.asarray(walks[:, self._layers] + self._starts)
+        walks = torch.from_numpy((first + (stride + 1) * np.arange(self._width)) % self._ROWS)
+        return walks.to(self._noise.device).index_select(1, self._layers).add_(self._starts)
 
     def write(self, picks: Tensor, out: Tensor | None = None) -> Tensor:
         """Return one turn's masks, in `out` if given."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from tabpack_core.base.members import Member
 from tabpack_core.base.network import Checkpoint, initial_parameters
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import TrainingRules
-from tabpack_core.base.table import Layout
+from tabpack_core.base.table import Arrays, Layout
 from tabpack_core.base.targets import Task
 from tabpack_core.nn.batches import DeviceTable, Fold
 from tabpack_core.nn.embeddings import Tensors
@@ -58,10 +58,14 @@ class TrainingData:
         return self.send(values.ravel()), self.send(weights.ravel()) if is_weighted else None
 
     @cached_property
+    def shuffles(self) -> Tensor:
+        """[folds, rows], padded to the longest."""
+        return self._send_padded([fold.shuffle for fold in self.folds], 1)
+
+    @cached_property
     def held(self) -> Tensor:
         """[folds, rows], padded to whole chunks: each new shape would cost a kernel, for good."""
-        size = CHUNK_ROWS * math.ceil(max(len(fold.held) for fold in self.folds) / CHUNK_ROWS)
-        return self.send(np.stack([np.pad(f.held, (0, size - len(f.held))) for f in self.folds]))
+        return self._send_padded([fold.held for fold in self.folds], CHUNK_ROWS)
 
     @cached_property
     def rescaling(self) -> np.ndarray:
@@ -72,6 +76,21 @@ class TrainingData:
 
     def send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.hardware.device)
+
+    def _send_padded(self, rows: Sequence[np.ndarray], multiple: int) -> Tensor:
+        size = multiple * math.ceil(max(map(len, rows)) / multiple)
+        return self.send(np.stack([np.pad(own, (0, size - len(own))) for own in rows], dtype="i8"))
+
+    def networks(self, member: Member, weights: Tensors) -> Arrays:
+        """Turn a copy of a member's `weights` into networks of the task and the encoder."""
+        own, (factor, shift) = {k: v.cpu().numpy() for k, v in weights.items()}, self.rescaling
+        with np.errstate(all="ignore"):
+            own["head.weight"] *= factor
+            own["head.bias"] = own["head.bias"] * factor + shift
+        for at, fold in enumerate(self.folds):
+            for block in input_blocks(member, self.layout) if fold.unseen else ():
+                block.ignore_({name: value[at] for name, value in own.items()}, fold.unseen)
+        return own
 
 
 class PackTrainer:
@@ -91,7 +110,7 @@ class PackTrainer:
         dtype = torch.bfloat16 if data.hardware.has_bfloat16 else torch.float32
         self.members, self.step, self.data = members, step, data
         networks = [replace(m, seed=m.seed + fold) for m in members for fold in range(n_folds)]
-        self._networks = list(zip(networks, [*data.folds] * len(members), strict=True))
+        self._seeds = [network.seed for network in networks]
         self.pack = Pack(networks, data.layout, device, dtype)
         self.weights = Parameters(self.pack.stacking, device)
         self.average = Parameters(self.pack.stacking, device) if rules.averaging else self.weights
@@ -159,13 +178,14 @@ class PackTrainer:
         """Return each step's rows, followed by its corrections' bits, and its dropout's picks."""
         size, interval = self.data.batch_size, self.data.rules.dropout_interval
         start, stop = (steps.start - 1) * size, steps[-1] * size
-        orders = [batch_rows(m.seed, fold.shuffle, start, stop) for m, fold in self._networks]
-        parts = [*(o.reshape(-1, size) for o in orders), adamw_corrections(steps).view(np.int64)]
-        inputs = self.data.send(np.hstack(parts))
+        sizes = [len(fold.shuffle) for fold in self.data.folds]
+        rows = batch_rows(self._seeds, self.data.shuffles, sizes, start, stop)
+        rows = rows.view(-1, len(steps), size).transpose(0, 1).flatten(1)
+        inputs = torch.hstack([rows, self.data.send(adamw_corrections(steps).view(np.int64))])
         if not self._dropout:
             return inputs, [None] * len(steps)
         first, last = ((step - 1) // interval + 1 for step in (steps[0], steps[-1]))
-        picks = self.data.send(self._dropout.draw(range(first, last + 1))).unbind()
+        picks = self._dropout.draw(range(first, last + 1)).unbind()
         return inputs, [picks[(step - 1) // interval + 1 - first] for step in steps]
 
     def _step(self, drawn: tuple[Tensor, Tensor | None]) -> None:
@@ -191,7 +211,7 @@ class PackTrainer:
     def _update(self) -> None:
         assert self._inputs is not None
         pack, tape = self.pack, Tape(self._masks)
-        rows = self._inputs[:-1].view(len(self._networks), -1)
+        rows = self._inputs[:-1].view(len(self._seeds), -1)
         places = rows + self._offsets
         pack.use(self.weights, trains=True)
         batch = self.data.table.batch(rows, places, self._hiding)
@@ -230,13 +250,7 @@ class PackTrainer:
             return data.task.loss.predict(np.concatenate(parts, 2))
 
     def snapshot(self, index: int) -> Checkpoint:
-        """Copy a member's averaged weights to the CPU, as networks of the task and the encoder."""
-        views, (factor, shift) = self.average.of(self._own(index)), self.data.rescaling
-        own = {name: view.cpu().numpy().copy() for name, view in views.items()}
-        with np.errstate(all="ignore"):
-            own["head.weight"] *= factor
-            own["head.bias"] = own["head.bias"] * factor + shift
-        for at, fold in enumerate(self.data.folds):
-            for block in input_blocks(self.members[index], self.data.layout) if fold.unseen else ():
-                block.ignore_({name: value[at] for name, value in own.items()}, fold.unseen)
-        return Checkpoint(self.members[index], self.step, own)
+        """Copy a member's averaged weights. Few are ever asked for, so they stay on the device."""
+        copies = {name: view.clone() for name, view in self.average.of(self._own(index)).items()}
+        member = self.members[index]
+        return Checkpoint(member, self.step, partial(self.data.networks, member, copies))

@@ -21,8 +21,7 @@ _FLOPS = {True: 430e9, False: 105e9}
 SECONDS_PER_ENCODED_CELL = 60e-9
 SECONDS_PER_STATISTIC_CELL = 100e-9
 SECONDS_PER_SCORED_VALUE = 150e-9
-# The calls of one pass over a pack, whatever its size.
-PACK_SECONDS = 300e-6
+_PACK_SECONDS = 300e-6
 # A CPU pack of about this many parameters stays in cache, yet spreads the cost of each call.
 PACK_PARAMETERS = 1_000_000
 # The code of torch's kernels, their caches and the workers' heaps.
@@ -36,6 +35,11 @@ _EVALUATION_BYTES = 384 * 2**20
 def speed(hardware: Hardware) -> float:
     """Return the core-seconds of work that `hardware` does in a second."""
     return hardware.cores if hardware.is_cpu else hardware.rate
+
+
+def pack_seconds(hardware: Hardware) -> float:
+    """Return the core-seconds of the calls in one pass over a pack, which idle a whole card."""
+    return _PACK_SECONDS * (1 if hardware.is_cpu else hardware.rate)
 
 
 def count_parameters(member: Member, layout: Layout) -> int:
@@ -115,14 +119,17 @@ def footprint(
     # Only one pack a worker is in mid-step, or exists twice while it is regrouped.
     in_step = min(size, hardware.workers * math.ceil(PACK_PARAMETERS / parameters))
     scratch = 38 * parameters + folds * batch_size * (8 * activations + 6 * layout.n_outputs)
-    views = folds * (12 + 4 * layout.n_statistics)
+    views = folds * (20 + 4 * layout.n_statistics)
     table = n_rows * (layout.row_bytes(n_transforms) + views)
     device = table + size * running
     device += in_step * scratch if hardware.is_cpu else size * scratch + _EVALUATION_BYTES
+
+    n_checkpoints = 2 * count + 1.5 * size
+    device += 0 if hardware.is_cpu else n_checkpoints * 4 * parameters
 
     checkpoint = 4 * parameters + 8 * problem.n_validation * (layout.n_outputs + 1)
     n_columns = layout.n_numeric + len(layout.slot_counts)
     bookkeeping = n_rows * (48 + 24 * folds + 128 * len(layout.level_counts)) + 9000 * n_columns
     library = _LIBRARY_BYTES + min(in_step, 32) * _KERNEL_BYTES * hardware.has_bfloat16
-    host = library + bookkeeping + (2 * count + 1.5 * size) * checkpoint
+    host = library + bookkeeping + n_checkpoints * checkpoint
     return Footprint(int(host), int(device), int(table))

@@ -23,10 +23,13 @@ def partition(
 ) -> list[list[list[int]]]:
     """Return each worker's packs, as indices of members. A member's folds stay together.
 
-    A CPU gets small packs of one shape, so that nothing is padded. An accelerator gets as few
-    packs as it can.
+    A CPU gets small packs of one shape, so that nothing is padded. An accelerator gets few packs:
+    one for each width only if padding would cost more than their calls.
     """
-    kinds = [pack_kind(member, layout, padded=not hardware.is_cpu) for member in members]
+    widths = [member.width for member in members]
+    waste = np.dot(seconds, max(widths) / np.array(widths) - 1)
+    by_width = hardware.is_cpu or waste > (len(set(widths)) - 1) * costs.pack_seconds(hardware)
+    kinds = [_kind(member, layout, by_width, by_inputs=hardware.is_cpu) for member in members]
     shares: list[list[list[int]]] = []
     for share in _share_out(kinds, seconds, hardware.workers):
         shares.append([])
@@ -60,7 +63,7 @@ def _share_out(kinds: list[Any], seconds: Sequence[float], workers: int) -> list
     return shares
 
 
-def pack_kind(member: Member, layout: Layout, *, padded: bool) -> tuple[Any, ...]:
+def _kind(member: Member, layout: Layout, by_width: bool, *, by_inputs: bool) -> tuple[Any, ...]:
     """Return what members must have in common to share a pack."""
     shape = [(block.name, size) for block, size in input_blocks(member, layout).items()]
-    return member.activation, member.optimizer, *(() if padded else (member.width, *shape))
+    return member.activation, member.optimizer, member.width * by_width, *shape * by_inputs

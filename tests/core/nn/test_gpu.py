@@ -6,14 +6,17 @@ import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from packs import MIXED, TASKS, make_data
 from tables import QUICK, make_table, relative_rmse
 
 from tabpack_core import TabPackRegressor
+from tabpack_core.nn import trainer
 
 AVAILABLE = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 needs_cuda = pytest.mark.skipif(not AVAILABLE["cuda"], reason="No CUDA device.")
@@ -71,6 +74,38 @@ def test_a_card_without_bfloat16_agrees_with_the_cpu_in_float32(monkeypatch):
         TabPackRegressor(**settings, device=name).fit(X, y).predict(X) for name in ("cpu", "cuda")
     )
     np.testing.assert_allclose(there, on_cpu, atol=1e-3)
+
+
+def trained(problem, steps, **how):
+    """Return the parameters of members of every kind, as one vector."""
+    pack = trainer.PackTrainer(MIXED, make_data(TASKS[problem], **how))
+    pack.train(steps)
+    own = [pack.snapshot(index).parameters.values() for index in range(len(MIXED))]
+    return np.concatenate([value.ravel() for values in own for value in values])
+
+
+@on_each_device
+@pytest.mark.parametrize("problem", TASKS)
+def test_a_float32_step_agrees_with_the_cpus(device, problem):
+    start, on_cpu, there = (
+        trained(problem, 0),
+        trained(problem, 1),
+        trained(problem, 1, device=device),
+    )
+    assert np.linalg.norm(there - on_cpu) < 1e-3 * np.linalg.norm(on_cpu - start)
+
+
+@needs_cuda
+def test_fits_in_threads_share_a_card():
+    X, y = make_table(2000)
+
+    def predictions(_):
+        return TabPackRegressor(**QUICK, device="cuda").fit(X, y).predict(X)
+
+    alone = predictions(0)
+    with ThreadPoolExecutor(3) as pool:
+        for own in pool.map(predictions, range(6)):
+            np.testing.assert_array_equal(own, alone)
 
 
 @needs_cuda

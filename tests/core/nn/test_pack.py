@@ -15,10 +15,12 @@ from tabpack_core.base.members import Member
 from tabpack_core.base.network import Network, share_weight
 from tabpack_core.base.table import Inputs
 from tabpack_core.base.targets import Task
+from tabpack_core.nn import pack
 from tabpack_core.nn.batches import Fold
 from tabpack_core.nn.devices import torch_threads
 from tabpack_core.nn.optimizers import FIVE_STEPS, THREE_STEPS, orthogonalize
 from tabpack_core.nn.pack import Pack
+from tabpack_core.nn.parameters import Stacking
 from tabpack_core.nn.randomness import DropoutMasks, batch_rows
 from tabpack_core.nn.trainer import PackTrainer
 
@@ -120,7 +122,11 @@ def plain_muon_(weight, momentum, member, columns, times):
 
 def masks_at(dropout, turn, depth):
     """Return each layer's [members, units, rows], for members of one depth."""
-    return dropout.write(torch.from_numpy(dropout.draw([turn])[0])).chunk(depth)
+    return dropout.write(dropout.draw([turn])[0]).chunk(depth)
+
+
+def order(seed, shuffle, start, stop):
+    return batch_rows([seed], torch.tensor(shuffle)[None], [len(shuffle)], start, stop)[0].numpy()
 
 
 def train_alone(member, data):
@@ -138,7 +144,7 @@ def train_alone(member, data):
     y, weights = data.targets
     padded_inputs = 3 * (8 if member.d_embedding else 1) + 5 + 2 * member.d_level + member.contrasts
     for step in range(STEPS):
-        rows = batch_rows(member.seed, data.folds[0].shuffle, step * BATCH, (step + 1) * BATCH)
+        rows = order(member.seed, data.folds[0].shuffle, step * BATCH, (step + 1) * BATCH)
         turn = step // data.rules.dropout_interval + 1
         outputs = model(data.table, rows, masks_at(dropout, turn, member.depth))
         model.zero_grad()
@@ -288,21 +294,23 @@ def test_large_matrices_get_the_same_steps_from_mirrored_products():
 
 @pytest.mark.parametrize("n", [1, 2, 12, 97, 360])
 def test_each_epoch_visits_every_row_once(n):
-    rows = batch_rows(5, np.arange(n), 0, 3 * n)
+    rows = order(5, np.arange(n), 0, 3 * n)
     assert (np.sort(rows.reshape(3, n)) == np.arange(n)).all()
-    assert (batch_rows(5, np.arange(n), n // 2, 2 * n) == rows[n // 2 : 2 * n]).all()
+    assert (order(5, np.arange(n), n // 2, 2 * n) == rows[n // 2 : 2 * n]).all()
 
 
-def test_batch_orders_survive_a_32_bit_default_integer(monkeypatch):
-    shuffle, arange = np.arange(300_007), np.arange
-    expected = batch_rows(5, shuffle, 200_000, 200_100)
-    monkeypatch.setattr(np, "arange", lambda *ends, dtype=np.int32: arange(*ends, dtype=dtype))
-    np.testing.assert_array_equal(batch_rows(5, shuffle, 200_000, 200_100), expected)
+def test_folds_of_other_sizes_keep_their_own_orders_in_a_pack():
+    sizes, seeds = [300_007, 7, 12], range(6)
+    shuffles = torch.arange(300_007).flip(0).expand(3, -1)
+    together = batch_rows(seeds, shuffles, sizes, 200_000, 200_100)
+    for seed, n, rows in zip(seeds, sizes * 2, together, strict=True):
+        np.testing.assert_array_equal(rows, order(seed, shuffles[0, :n].numpy(), 200_000, 200_100))
+    assert len(together[0].unique()) == 100
 
 
 def test_members_and_epochs_have_different_batch_orders():
-    orders = np.vstack([batch_rows(s, np.arange(1000), 0, 3000).reshape(3, -1) for s in range(4)])
-    assert len({frozenset(order[:50]) for order in orders}) == 12
+    orders = np.vstack([order(s, np.arange(1000), 0, 3000).reshape(3, -1) for s in range(4)])
+    assert len({frozenset(own[:50]) for own in orders}) == 12
 
 
 def test_dropout_keeps_each_members_share_and_mean():
@@ -313,6 +321,19 @@ def test_dropout_keeps_each_members_share_and_mean():
     assert (first[1] == 1).all()
     assert not torch.equal(first, second)
     assert not torch.equal(first, masks_at(masks, 2, 2)[0])
+
+
+def test_padded_inputs_change_nothing(monkeypatch):
+    def predictions():
+        trainer = PackTrainer(MIXED, make_data(TASKS["regression"]))
+        trainer.train(STEPS)
+        return trainer.pack.stacking.padding, trainer.predict()
+
+    _, plain = predictions()
+    monkeypatch.setattr(pack, "Stacking", lambda *own: Stacking(*own[:2], 64))
+    padding, padded = predictions()
+    assert padding
+    np.testing.assert_allclose(padded, plain, atol=1e-4)
 
 
 def test_tables_of_other_sizes_are_evaluated_in_the_same_shapes(monkeypatch):

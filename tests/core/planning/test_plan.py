@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tabpack_core.base.members import check_space
+from tabpack_core.base.members import Member, check_space
 from tabpack_core.base.resources import Hardware
 from tabpack_core.base.settings import Settings
 from tabpack_core.base.table import Layout
@@ -131,6 +131,13 @@ def test_an_accelerator_gets_one_mixed_pack():
     (members,) = plan(preset="paper").groups
     [[pack]] = partition(members, [1] * 64, LAYOUT, replace(LAPTOP, device="cuda:0"))
     assert [members[index].depth for index in pack] == sorted(m.depth for m in members)[::-1]
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(1e-4, 1), (1e-2, 2)])
+def test_a_card_pads_narrow_members_only_while_that_is_cheaper_than_a_pack(seconds, count):
+    members = [Member(width=width) for width in [128, 384] * 4]
+    (packs,) = partition(members, [seconds] * 8, LAYOUT, replace(LAPTOP, device="cuda:0"))
+    assert len(packs) == count
 
 
 def test_draws_follow_the_users_ranges():
