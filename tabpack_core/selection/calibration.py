@@ -48,10 +48,12 @@ def imitate(own: np.ndarray, some: np.ndarray, other: np.ndarray, task: Task) ->
     moved = own + np.median(other_center - center[:, some])
     for out, spread, wanted in zip(moved, own - center, other - other_center, strict=True):
         # Relative to the spread, or a few very wide rows would decide.
-        weights = 1 / (abs(spread[some]) + np.median(abs(spread)) + 1e-3)
-        line = np.stack([spread, np.ones_like(spread)])
-        gaps = (wanted - spread[some]) * weights
-        out += np.linalg.lstsq((line[:, some] * weights).T, gaps, rcond=1e-6)[0] @ line
+        weights = (abs(spread[some]) + np.median(abs(spread)) + 1e-3) ** -2.0
+        pair = np.stack([spread[some], wanted])
+        means = np.average(pair, 1, weights)
+        # Not by least squares, which would hide how much of the other's spreads is noise.
+        before, after = np.average((pair - means[:, None]) ** 2, 1, weights) + 1e-6
+        out += (spread - means[0]) * np.sqrt(after / before) + means[1] - spread
     return np.asarray(moved)
 
 
