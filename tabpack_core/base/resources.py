@@ -41,6 +41,11 @@ class Hardware:
         return self.device == "cpu"
 
     @property
+    def checkpoint_bytes(self) -> int:
+        """The largest checkpoint that may wait on a card. A fit holds a few hundred at most."""
+        return (self.device_memory or 0) // 4096
+
+    @property
     def workers(self) -> int:
         """How many packs train at once."""
         return min(self.cores, _MAX_WORKERS) if self.is_cpu else 1

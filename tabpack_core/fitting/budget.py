@@ -45,10 +45,11 @@ class Budget:
                 weights[item.member] += weight
                 steps += weight * item.step
             pace = _CHILD_STEPS * steps * len(data.folds) * self.pace.typical
+            calls = costs.pack_seconds(data.hardware) / len(data.folds)
             children = self.plan.breeding.children(
                 weights,
                 lambda m: step_seconds(m, data),
-                seconds * data.hardware.workers / pace,
+                seconds * data.hardware.workers / pace - calls,
                 rng,
             )
             if len(children) < 2:
@@ -83,8 +84,10 @@ class Budget:
         }
         each = [(*sizes, step_seconds(member, self.data)) for member, sizes in packs.items()]
         hardware, calls = self.data.hardware, costs.pack_seconds(self.data.hardware)
-        longest = max(steps * (step + calls) for steps, _, step in each)
-        if not hardware.is_cpu:  # There, all picks share one.
-            return self.pace.typical * (longest + sum(map(math.prod, each)))
+        if not hardware.is_cpu:  # There, all picks of a kind share one.
+            ordered = sorted(packs.items(), key=lambda item: item[1])
+            ends = {(m.optimizer, m.activation): steps for m, (steps, _) in ordered}
+            return self.pace.typical * (calls * sum(ends.values()) + sum(map(math.prod, each)))
         total = sum(steps * (n * step + calls) for steps, n, step in each)
+        longest = max(steps * (step + calls) for steps, _, step in each)
         return self.pace.typical * max(total / hardware.workers, longest)

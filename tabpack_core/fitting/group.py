@@ -19,8 +19,8 @@ from tabpack_core.planning.partition import partition
 Members = dict[int, Member]
 Visit = Callable[[dict[int, int], PackTrainer], list[Any]]
 """It gets the keys of a pack's running members, by their places in it."""
-# A card regroups once so few of the members still run. It costs as much as hundreds of steps.
-_REGROUPING_SHARE = 0.75
+# A card regroups only for this share of a step, because that takes as long as many steps.
+_REGROUPING_GAIN = 0.25
 _BURST_SECONDS = 0.05
 
 
@@ -111,10 +111,11 @@ class MemberGroup:
     def _regroup(self) -> list[list[tuple[int, ...]]]:
         """Return each worker's packs."""
         keys, data = list(self.running), self._data
-        if not data.hardware.is_cpu and 0 < _REGROUPING_SHARE * sum(map(len, self._trainers)) < len(
-            keys
-        ):
-            return [[pack for pack in self._trainers if self.running.keys() & pack]]
+        kept = [pack for pack in self._trainers if self.running.keys() & pack]
+        packed = sum(self._step_seconds[key] for pack in kept for key in pack)
+        whole = packed + len(kept) * costs.pack_seconds(data.hardware)
+        if kept and not data.hardware.is_cpu and packed - self.step_work < _REGROUPING_GAIN * whole:
+            return [kept]
         members, seconds = [*self.running.values()], [self._step_seconds[key] for key in keys]
         return [
             [tuple(keys[index] for index in pack) for pack in share]
@@ -161,6 +162,7 @@ class MemberGroup:
         start = deadline.elapsed()
         pace.runs.append((start - began) / (seconds * (trainer.step - self.step)))
         results = visit({at: key for at, key in enumerate(pack) if key in self.running}, trainer)
+        synchronize(hardware.device)  # Other threads read the checkpoints.
         pace.visit = (deadline.elapsed() - start) / visit_seconds
         return results
 

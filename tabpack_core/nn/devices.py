@@ -13,6 +13,8 @@ from tabpack_core.base.threads import ParallelMap, worker_pool
 
 # The least with which the workers can start.
 _START_BYTES = 40 * 2**20
+# Beside a card they only encode, and cuBLAS keeps a workspace for each that has used it.
+_HOST_THREADS = 4
 
 
 def find_hardware(device: str, n_jobs: int | None, memory: int | None = None) -> Hardware:
@@ -96,7 +98,7 @@ def training_pool(hardware: Hardware, cancel: Callable[[], None]) -> Iterator[Pa
                 raise
 
     check_free_memory(_START_BYTES, "A fit")
-    workers = hardware.workers if hardware.is_cpu else hardware.cores
+    workers = hardware.workers if hardware.is_cpu else min(hardware.cores, _HOST_THREADS)
     try:
         # The caller's default device would otherwise apply to what this thread makes.
         with (

@@ -250,7 +250,8 @@ class PackTrainer:
             return data.task.loss.predict(np.concatenate(parts, 2))
 
     def snapshot(self, index: int) -> Checkpoint:
-        """Copy a member's averaged weights. Few are ever asked for, so they stay on the device."""
-        copies = {name: view.clone() for name, view in self.average.of(self._own(index)).items()}
-        member = self.members[index]
+        """Copy a member's averaged weights. Few are ever read, so small ones stay on a card."""
+        member, views = self.members[index], self.average.of(self._own(index))
+        is_small = sum(v.nbytes for v in views.values()) <= self.data.hardware.checkpoint_bytes
+        copies = {k: v.to(v.device if is_small else "cpu", copy=True) for k, v in views.items()}
         return Checkpoint(member, self.step, partial(self.data.networks, member, copies))

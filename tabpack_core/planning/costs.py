@@ -21,7 +21,8 @@ _FLOPS = {True: 430e9, False: 105e9}
 SECONDS_PER_ENCODED_CELL = 60e-9
 SECONDS_PER_STATISTIC_CELL = 100e-9
 SECONDS_PER_SCORED_VALUE = 150e-9
-_PACK_SECONDS = 300e-6
+# Not from the measured rate, because packs depend on these, and rounding on the packs.
+_PACK_SECONDS, _IDLED_CORES = 300e-6, 200
 # A CPU pack of about this many parameters stays in cache, yet spreads the cost of each call.
 PACK_PARAMETERS = 1_000_000
 # The code of torch's kernels, their caches and the workers' heaps.
@@ -39,7 +40,7 @@ def speed(hardware: Hardware) -> float:
 
 def pack_seconds(hardware: Hardware) -> float:
     """Return the core-seconds of the calls in one pass over a pack, which idle a whole card."""
-    return _PACK_SECONDS * (1 if hardware.is_cpu else hardware.rate)
+    return _PACK_SECONDS * (1 if hardware.is_cpu else _IDLED_CORES)
 
 
 def count_parameters(member: Member, layout: Layout) -> int:
@@ -125,7 +126,7 @@ def footprint(
     device += in_step * scratch if hardware.is_cpu else size * scratch + _EVALUATION_BYTES
 
     n_checkpoints = 2 * count + 1.5 * size
-    device += 0 if hardware.is_cpu else n_checkpoints * 4 * parameters
+    device += n_checkpoints * min(4 * parameters, hardware.checkpoint_bytes)
 
     checkpoint = 4 * parameters + 8 * problem.n_validation * (layout.n_outputs + 1)
     n_columns = layout.n_numeric + len(layout.slot_counts)

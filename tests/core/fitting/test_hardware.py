@@ -80,19 +80,22 @@ def test_a_card_is_waited_for_once_in_many_steps_and_still_stops_in_time(monkeyp
     assert len(waits) < steps / 15
 
 
-def test_a_card_carries_stopped_members_along_until_regrouping_pays(monkeypatch):
+@pytest.mark.parametrize(("seconds", "last"), [(1, 3), (1e-3, 5)])
+def test_a_card_carries_stopped_members_along_until_regrouping_pays(monkeypatch, seconds, last):
     data = make_data(TASKS["binary"], device="meta")
     monkeypatch.setattr(group, "synchronize", lambda _: None)
+    alike = [replace(member, width=16) for member in MIXED]
+    monkeypatch.setattr(group, "step_seconds", lambda *_: seconds)
     members = group.MemberGroup(
-        data, Deadline(None), lambda f, xs: [*map(f, xs)], dict(enumerate(MIXED))
+        data, Deadline(None), lambda f, xs: [*map(f, xs)], dict(enumerate(alike))
     )
 
     def visit(keys, trainer):
         return [(key, trainer.members[at], len(trainer.members)) for at, key in keys.items()]
 
-    for step, (keys, size) in enumerate([(range(5), 5), ([0, 2, 3, 4], 5), ([0, 2, 4], 3)], 1):
+    for step, (keys, size) in enumerate([(range(5), 5), ([0, 2, 3, 4], 5), ([0, 2, 4], last)], 1):
         members.keep(keys)
-        assert members.advance(step, visit) == [(key, MIXED[key], size) for key in keys]
+        assert members.advance(step, visit) == [(key, alike[key], size) for key in keys]
 
 
 def test_mps_running_out_of_memory_shrinks_the_pack_too(monkeypatch):

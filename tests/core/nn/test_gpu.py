@@ -143,7 +143,7 @@ def test_a_card_that_runs_out_of_memory_still_gives_a_model():
 def test_repeated_fits_leak_nothing():
     held = []
     for _ in range(5):
-        TabPackRegressor(**QUICK, device="cuda").fit(*make_table())
+        TabPackRegressor(**QUICK, device="cuda", n_jobs=1).fit(*make_table())
         gc.collect()
         held.append(torch.cuda.memory_allocated())
     assert held[-1] <= held[1]

@@ -133,11 +133,18 @@ def test_an_accelerator_gets_one_mixed_pack():
     assert [members[index].depth for index in pack] == sorted(m.depth for m in members)[::-1]
 
 
-@pytest.mark.parametrize(("seconds", "count"), [(1e-4, 1), (1e-2, 2)])
+@pytest.mark.parametrize(("seconds", "count"), [(1e-3, 1), (0.1, 2)])
 def test_a_card_pads_narrow_members_only_while_that_is_cheaper_than_a_pack(seconds, count):
     members = [Member(width=width) for width in [128, 384] * 4]
     (packs,) = partition(members, [seconds] * 8, LAYOUT, replace(LAPTOP, device="cuda:0"))
     assert len(packs) == count
+
+
+def test_a_small_card_need_not_hold_a_wide_tables_checkpoints():
+    card = replace(LAPTOP, device="cuda:0", memory=2**37, device_memory=4 * 2**30)
+    groups = plan(card, layout=Layout(1000), preset="paper").groups
+    assert sum(map(len, groups)) == 64
+    assert len(groups[0]) > 1
 
 
 def test_draws_follow_the_users_ranges():
