@@ -23,7 +23,8 @@ INPUTS = {"numeric_transform": "noisy_quantile", "gates": "embedded", "d_level":
 
 
 def changed(**choices):
-    return patch.dict(PRESETS, auto=replace(AUTO, **choices))
+    # By name, because a worker gets a copy of this script's globals.
+    return patch.dict("tabpack_core.planning.presets.PRESETS", auto=replace(AUTO, **choices))
 
 
 def groups():
