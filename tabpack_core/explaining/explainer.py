@@ -85,7 +85,7 @@ class Explainer:
         is_wide = len(self._order) > MAX_PLAYERS
         tail = Tail(background, predictors[0], self._texts) if is_wide else None
         players = tail.players if tail else np.arange(len(self._order))
-        walks = plan_walks(background, players, self._texts, predictors)
+        walks = plan_walks(background, players, self._texts, predictors, self._shares)
         start = self._shares @ [own.firsts.mean() for own in walks]
 
         def contributions(raw: Raw) -> tuple[np.ndarray, np.ndarray]:

@@ -62,11 +62,16 @@ class Walks:
 
 
 def plan_walks(
-    background: Raw, players: np.ndarray, texts: np.ndarray, predictors: Sequence[Predictor]
+    background: Raw,
+    players: np.ndarray,
+    texts: np.ndarray,
+    predictors: Sequence[Predictor],
+    shares: np.ndarray,
 ) -> list[Walks]:
-    """Return other walks for each predictor, of `_STEPS` steps in all."""
+    """Return other walks for each predictor, of `_STEPS` steps in all, to be mixed by `shares`."""
     rng, n_players = np.random.default_rng(0), players.max() + 1
     count = _STEPS // max(n_players - 1, 1)
+    count -= count % 2 * (count > 6)  # Of many, an odd one without its reverse does more harm.
     some = rng.permutation(len(background.codes.T))[
         : min(_PROBES, _PROBES * 100 // len(players) + 2)
     ]
@@ -78,7 +83,8 @@ def plan_walks(
         predictors[0],
     )
     # An order and its reverse, from one row, share out exactly what two players do together.
-    starts = _typical_rows(probes, background, (count * len(predictors) + 1) // 2, rng).repeat(2)
+    weights = np.bincount(np.arange(count * len(shares)) // 2, shares.repeat(count))
+    starts = _typical_rows(probes, background, weights, rng).repeat(2)
     ranks = _varied_orders(len(starts) // 2, n_players, rng)
     ranks = np.stack([ranks, n_players - 1 - ranks], 1).reshape(-1, n_players)
     parts = (slice(at * count, (at + 1) * count) for at in range(len(predictors)))
@@ -100,16 +106,17 @@ def _varied_orders(count: int, n_players: int, rng: np.random.Generator) -> np.n
 
 
 def _typical_rows(
-    probes: Walks, background: Raw, count: int, rng: np.random.Generator
+    probes: Walks, background: Raw, weights: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return a few rows whose mean prediction is that of all, wherever some walks have got to."""
+    """Return rows whose weighted mean prediction is that of all, wherever walks have got to."""
     n_probes, n_players = probes.ranks.shape
     mixed = probes.between(
         background, np.arange(n_probes), rng.integers(1, n_players + 1, n_probes)
     )
     effects = probes.predict(mixed).reshape(n_probes, -1)
     effects -= effects.mean(1, keepdims=True)
-    products, picks = effects.T @ effects, rng.permutation(effects.shape[1])[:count]
-    for at in [*range(count)] * 4:
-        picks[at] = (products.diagonal() + 2 * products[np.delete(picks, at)].sum(0)).argmin()
+    products, picks = effects.T @ effects, rng.permutation(effects.shape[1])[: len(weights)]
+    for at in [*range(len(picks))] * 4:
+        others = np.delete(weights, at) @ products[np.delete(picks, at)]
+        picks[at] = (weights[at] * products.diagonal() + 2 * others).argmin()
     return picks
