@@ -81,4 +81,5 @@ MIGRATIONS: dict[int, Callable[[dict[str, Any], Arrays], State]] = {
     3: _add_spellings,
     4: _add_derived_inputs,
     5: _add_line_and_bag_values,
+    6: lambda header, arrays: (header, arrays),  # From here on, weights may be float16.
 }

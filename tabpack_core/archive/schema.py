@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 # A dict is an object with exactly those keys, a list has items of one form, and a tuple offers
 # alternatives.

@@ -15,7 +15,7 @@ from tabpack_core.archive.schema import pick
 from tabpack_core.base.arrays import Curves
 from tabpack_core.base.files import replacing
 from tabpack_core.base.members import HYPERPARAMETERS, Member, check_value
-from tabpack_core.base.network import Selected, member_shapes
+from tabpack_core.base.network import Selected, member_shapes, to_half
 from tabpack_core.base.table import Arrays
 from tabpack_core.base.targets import Task
 from tabpack_core.data.calendar import PARTS, Calendar
@@ -81,7 +81,7 @@ def to_state(
             for s in selected
         ],
     }
-    numbers, groups = encoder.numbers, {str(i): s.parameters for i, s in enumerate(selected)}
+    numbers, groups = encoder.numbers, {str(i): _packed(s) for i, s in enumerate(selected)}
     groups["numbers"] = pick(numbers, ["scaling", "n_values", "flags_missing"])
     for name in {item.member.numeric_transform for item in selected} & {*CURVED}:
         groups[name] = pick(numbers.curves[name], _CURVES)
@@ -96,6 +96,12 @@ def to_state(
         groups[f"statistic{index}"] = pick(statistic, ["table", "keys"][: 2 - statistic.of_words])
     arrays = {f"{group}/{name}": own[name] for group, own in sorted(groups.items()) for name in own}
     return json.dumps(header), arrays
+
+
+def _packed(item: Selected) -> Arrays:
+    """Only rounded weights shrink, so that an earlier version's stay as they are."""
+    own = item.parameters
+    return own | {name: half for name, half in to_half(own).items() if (half == own[name]).all()}
 
 
 def from_state(text: str, arrays: Arrays) -> Parts:
@@ -135,6 +141,7 @@ def _build(header: dict[str, Any], arrays: Arrays) -> Parts:
     for index, (member, item) in enumerate(zip(members, header["selected"], strict=True)):
         shapes = member_shapes(member, layout).items()
         own = {name: checked.array(f"{index}/{name}", "f", *shape) for name, shape in shapes}
+        own = {name: value.astype(np.float32, copy=False) for name, value in own.items()}
         selected.append(Selected(member, item["step"], item["weight"], own))
     if not abs(sum(item.weight for item in selected) - 1) < 1e-4:
         raise ValueError("its checkpoints' weights do not sum to one")

@@ -49,6 +49,13 @@ def share_weight(checkpoints: Sequence[Checkpoint], weight: float) -> list[Selec
     return [Selected(item.member, item.step, weight / len(networks), own) for item, own in networks]
 
 
+def to_half(parameters: Arrays) -> Arrays:
+    """Return in float16 the layers' weights, which are most of a network, where they fit in it."""
+    # Not the head's, whose scale can be anything.
+    names = [name for name in parameters if name.endswith(".weight") and name != "head.weight"]
+    return {n: parameters[n].astype(np.float16) for n in names if abs(parameters[n]).max() < 6e4}
+
+
 def member_shapes(member: Member, layout: Layout) -> Shapes:
     """Name and size one member's parameters. The first layer's weight is split by input block."""
     width = member.width

@@ -90,7 +90,7 @@ class Learner:
                 run.n_predicted = len(given.X) if given else len(rows.X) - n_held
             run.train(self.on_round, rng)
             self._check_trained(run.validation.pool.ensemble)
-            result = run.finish(rng)
+            result = run.finish(rng).rounded_()
             if not run.validates_later_rows():
                 result = future.choose_holds(result, columns, sample.rows, self.deadline)
             if given is None and not sample.has_folds:
@@ -206,7 +206,7 @@ class Learner:
         report = Report(space=recipe["space"], selected=[describe_pick(p, math.nan) for p in picks])
         task = replace(task, calibration=recipe.get("calibration"), line=recipe.get("line"))
         ensemble = Ensemble(self.names, encoded.encoder, task, selected)
-        return FitResult(ensemble, report, recipe | {"selected": picks})
+        return FitResult(ensemble, report, recipe | {"selected": picks}).rounded_()
 
     def _read(
         self, rows: Rows, kinds: list[Column], transforms: list[str], rng: np.random.Generator

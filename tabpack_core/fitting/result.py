@@ -1,11 +1,12 @@
 """What a fit gives."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from tabpack_core.base.members import HYPERPARAMETERS
+from tabpack_core.base.network import to_half
 from tabpack_core.base.quantiles import Calibration
 from tabpack_core.ensemble import Ensemble
 from tabpack_core.report import Report
@@ -53,6 +54,13 @@ class FitResult:
     """Of training rows, by networks that did not train on them."""
     cross_fitted: Predictions | None = None
     """Of the given validation rows, if those selected, by a selection that has not seen them."""
+
+    def rounded_(self) -> Self:
+        """Round the layers' weights, so that they can be saved in half the space with no change."""
+        for item in self.ensemble.selected:
+            for name, half in to_half(item.parameters).items():
+                item.parameters[name][...] = half
+        return self
 
 
 def describe_pick(pick: Pick, score: float) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def test_models_saved_by_earlier_releases_predict_as_they_did(name):
     np.testing.assert_allclose(predictions, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("name", ["v2_auto_pairs", *(f"v{n}_regressor" for n in range(3, 7))])
+@pytest.mark.parametrize("name", ["v2_auto_pairs", *(f"v{n}_regressor" for n in range(3, 8))])
 def test_a_model_saved_with_statistics_predicts_as_it_did(name):
     ensemble = Ensemble.load(SAVED / f"{name}.npz")
     expected = json.loads((SAVED / f"{name}.json").read_text())
@@ -74,6 +74,17 @@ def test_a_file_and_a_pickle_both_keep_the_predictions():
         assert copy.task.classes == ["high", "low", "middle"]
 
 
+def test_a_fit_is_saved_in_half_precision_and_an_earlier_one_as_it_was():
+    earlier = Ensemble.load(SAVED / "v6_regressor.npz")
+    fitted = TabPackRegressor(**QUICK).fit(*make_table()).ensemble_
+    for ensemble, dtype in [(earlier, np.float32), (fitted, np.float16)]:
+        ensemble.save("model.npz")
+        assert np.load("model.npz")["0/numeric.weight"].dtype == dtype
+        for item, copy in zip(ensemble.selected, Ensemble.load("model.npz").selected, strict=True):
+            for name, value in item.parameters.items():
+                np.testing.assert_array_equal(copy.parameters[name], value, strict=True)
+
+
 def test_a_newer_format_is_refused_with_the_remedy():
     with np.load(SAVED / "v1_auto_multiclass.npz") as archive:
         header = json.loads(archive["header"].tobytes()) | {"format_version": 99}
@@ -89,7 +100,7 @@ def test_a_saved_model_holds_the_selected_members_and_little_else():
     model.predict(X[:1])
     layout = model.ensemble_.encoder.layout(model.ensemble_.task.loss.n_outputs)
     shapes = [member_shapes(item.member, layout) for item in model.ensemble_.selected]
-    weights = 4 * sum(np.prod(shape) for own in shapes for shape in own.values())
+    weights = 2 * sum(np.prod(shape) for own in shapes for shape in own.values())
     saved = pickle.dumps(model)
     assert len(shapes) <= 2
     assert weights < len(saved) < weights + 50_000
