@@ -14,16 +14,17 @@ from pathlib import Path
 
 import accuracy
 import torch
-from common import fitted, load, parser, record, simple_table
+from common import fitted, load, paper_split, parser, record, simple_table
 from corpus import coded_split, table_names
-from paper_splits import TABLE_14, run
+from sklearn.metrics import root_mean_squared_error
 
-from tabpack_core import TabPackRegressor
+from tabpack_core import TabPackClassifier, TabPackRegressor
 from tabpack_core.base.settings import Settings
 from tabpack_core.base.targets import Task
 from tabpack_core.fitting.hardware import choose_hardware
 from tabpack_core.planning.forecast import forecast_footprint
 
+TABLES = ["california", "house", "diamond", "adult", "churn", "otto"]
 # The authors ran Otto with no numeric transform.
 SPACES = {"otto": {"numeric_transform": "none"}}
 HAS_AUTOGLUON = find_spec("autogluon") is not None
@@ -38,9 +39,19 @@ def peak_mib(call):
 
 
 def measure(data, table, **settings):
-    settings |= {"device": "cuda", "random_state": 0}
-    (score, _, seconds), mib = peak_mib(lambda: run(data, table, **settings))
-    error = score if load(data, table)[1] == "regression" else 1 - score
+    """Fit on the paper's split. Diamond's RMSE is in standard deviations, as in the paper."""
+    *parts, problem = paper_split(data, table)
+    (X, y), (X_val, y_val), (X_test, y_test) = ((p.drop(columns="y"), p["y"]) for p in parts)
+    kind = TabPackRegressor if problem == "regression" else TabPackClassifier
+    model = kind(device="cuda", random_state=0, **settings)
+    (_, seconds), mib = peak_mib(
+        lambda: accuracy.timed(lambda: model.fit(X, y, X_val=X_val, y_val=y_val))
+    )
+    if problem == "regression":
+        error = root_mean_squared_error(y_test, model.predict(X_test))
+        error /= 3989.4 if table == "diamond" else 1
+    else:
+        error = 1 - model.score(X_test, y_test)
     return {"seconds": round(seconds, 2), "error": round(float(error), 5), "mib": mib}
 
 
@@ -108,7 +119,7 @@ if __name__ == "__main__":
     options.add_argument("--corpus", type=Path, required=True, help="the same, with check tables")
     options.add_argument("--baseline", type=lambda at: json.loads(Path(at).read_text()), default={})
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    options.add_argument("--tables", nargs="+", choices=TABLE_14, default=list(TABLE_14))
+    options.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     options.add_argument("--limits", nargs="+", type=int, default=[2, 5, 20])
     given = options.parse_args()
     if not torch.cuda.is_available():
