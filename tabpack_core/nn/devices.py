@@ -3,10 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
-from threading import Lock
+from functools import partial
 from typing import Any
-from weakref import WeakSet
 
 import torch
 
@@ -17,7 +15,6 @@ from tabpack_core.base.threads import ParallelMap, worker_pool
 _START_BYTES = 40 * 2**20
 # Beside a card they only encode, and cuBLAS keeps a workspace for each that has used it.
 _HOST_THREADS = 4
-_CAPTURING = Lock()
 
 
 def find_hardware(device: str, n_jobs: int | None, memory: int | None = None) -> Hardware:
@@ -68,39 +65,10 @@ def _cpu_has_bfloat16() -> bool:
 
 def synchronize(device: str) -> None:
     """Wait for queued kernels, so that the clock tells how much work is done."""
-    if device.startswith("cuda"):  # Not for the whole card: that breaks another fit's capture.
+    if device.startswith("cuda"):  # Other threads may have streams of their own.
         torch.cuda.current_stream(device).synchronize()
     elif device != "cpu":
         torch.accelerator.synchronize(device)
-
-
-def captured(kernels: Callable[[], None], device: str) -> Callable[[], None]:
-    """Return a call that launches all of the `kernels` at once, where `device` can do that."""
-    if not device.startswith("cuda"):
-        return kernels
-    # `torch.cuda.graph` would wait for the card and empty its cache, for every pack.
-    with _CAPTURING, torch.cuda.device(device):
-        graph, (stream, live) = torch.cuda.CUDAGraph(), _capturing_on(device)
-        # Graphs share cuBLAS's workspace, which any one's end frees. Their pool keeps it mapped.
-        other = next(iter(live), None)
-        with torch.cuda.stream(stream):
-            with torch.inference_mode(False):  # Or others could not use the generator's state.
-                graph.capture_begin(
-                    other.pool() if other else None, capture_error_mode="thread_local"
-                )
-            try:
-                kernels()
-            finally:
-                graph.capture_end()
-        live.add(graph)
-    # A graph knows only the addresses of the buffers that `kernels` holds.
-    return partial(lambda _: graph.replay(), kernels)
-
-
-@cache
-def _capturing_on(device: str) -> tuple[torch.cuda.Stream, WeakSet[torch.cuda.CUDAGraph]]:
-    """Return the one stream that captures, since each would get a workspace, and its graphs."""
-    return torch.cuda.Stream(device), WeakSet()
 
 
 @contextmanager
@@ -149,7 +117,3 @@ def training_pool(hardware: Hardware, cancel: Callable[[], None]) -> Iterator[Pa
         if not re.search("allocate memory|bad_alloc|could not create|start new thread", str(error)):
             raise
         raise MemoryError(f"The process ran out of memory: {error}") from error
-    finally:
-        if hardware.device.startswith("cuda"):
-            with _CAPTURING:
-                torch.cuda.empty_cache()  # Nothing else frees or reuses the graphs' pool.

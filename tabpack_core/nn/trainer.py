@@ -17,7 +17,6 @@ from tabpack_core.base.settings import TrainingRules
 from tabpack_core.base.table import Arrays, Layout
 from tabpack_core.base.targets import Task
 from tabpack_core.nn.batches import DeviceTable, Fold
-from tabpack_core.nn.devices import captured
 from tabpack_core.nn.embeddings import Tensors
 from tabpack_core.nn.optimizers import NEWTON_SCHULZ, OptimizerPack, adamw_corrections
 from tabpack_core.nn.pack import CHUNK_ROWS, Pack, Tape
@@ -128,7 +127,7 @@ class PackTrainer:
         self._offsets = data.table.offsets(networks, [*range(n_folds)] * len(members))
         self._inputs: Tensor | None = None
         self._masks: Tensor | None = None
-        self._programs: dict[str, Callable[[], None]] = {}
+        self._programs: dict[str, Program] = {}
         self._dropout, self._hiding = None, data.table.hiding(data.batch_size)
         if any(member.dropout for member in members):
             how = data.batch_size, device, dtype
@@ -207,8 +206,7 @@ class PackTrainer:
         if function.__name__ in self._programs:
             self._programs[function.__name__]()
         else:
-            device = self.data.hardware.device
-            self._programs[function.__name__] = captured(Program(function), device)
+            self._programs[function.__name__] = Program(function)
 
     def _update(self) -> None:
         assert self._inputs is not None
