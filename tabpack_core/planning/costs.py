@@ -132,5 +132,7 @@ def footprint(
     n_columns = layout.n_numeric + len(layout.slot_counts)
     bookkeeping = n_rows * (48 + 24 * folds + 128 * len(layout.level_counts)) + 9000 * n_columns
     library = _LIBRARY_BYTES + min(in_step, 32) * _KERNEL_BYTES * hardware.has_bfloat16
-    host = library + bookkeeping + n_checkpoints * checkpoint
+    # The final networks, and their copies that predict for the calibration.
+    served = min(12, 3 * count * folds) * 8 * parameters / folds
+    host = library + bookkeeping + n_checkpoints * checkpoint + served
     return Footprint(int(host), int(device), int(table))
