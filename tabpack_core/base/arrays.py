@@ -10,6 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+_FEW_VALUES = 256
+
 
 def take(table: np.ndarray, index: np.ndarray, axis: int = 0) -> np.ndarray:
     """`np.take` from a constant, which NumPy itself would not hand to a traced index."""
@@ -90,7 +92,25 @@ class Curves(Runs):
         slopes[self.counts.cumsum() - 1] = 0
         return slopes
 
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return _pairs(np.arange(len(self.counts)).repeat(self.counts), self.values)
+
+    def find(self, x: np.ndarray) -> np.ndarray:
+        """For a few values, one search of all runs costs less than the bisection's calls."""
+        if not isinstance(x, np.ndarray) or x.size > _FEW_VALUES:
+            return super().find(x)
+        wanted = _pairs(np.arange(len(self.counts))[:, None], np.fmax(x, -np.inf))
+        return np.maximum(self._keys.searchsorted(wanted, "right") - 1, self.starts)
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
         index = self.find(x)
         run = np.maximum(x - take(self.values, index), 0.0)
         return take(self._slopes, index) * run + take(self.heights, index)
+
+
+def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return complex numbers, which sort by their `first` part and then by their `second`."""
+    pairs = np.empty(np.broadcast(first, second).shape, complex)
+    pairs.real, pairs.imag = first, second
+    return pairs

@@ -130,7 +130,8 @@ class Blend:
     def __init__(self, selected: Sequence[Selected], layout: Layout, loss: Loss) -> None:
         self.transforms = sorted({item.member.numeric_transform for item in selected})
         self._networks = [Network(item.member, item.parameters, layout) for item in selected]
-        self._weights, self._loss = [np.float32(item.weight) for item in selected], loss
+        self._weights = np.array([[[item.weight]] for item in selected], np.float32)
+        self._loss = loss
         widest = max(max(value.shape) for item in selected for value in item.parameters.values())
         self.piece_rows = 2**17 // min(widest, 1024)
         """The activations of so many rows stay near the core."""
@@ -138,6 +139,6 @@ class Blend:
     def __call__(self, inputs: Inputs) -> np.ndarray:
         """Return [outputs, rows], on the scale of the encoded target."""
         shared: Arrays = {}
-        pairs = zip(self._networks, self._weights, strict=True)
-        first, *others = (self._loss.predict(net(inputs, shared)) * w for net, w in pairs)
-        return sum(others, first)
+        outputs = np.concatenate([network(inputs, shared) for network in self._networks])
+        each = self._loss.predict(outputs.reshape(len(self._networks), self._loss.n_outputs, -1))
+        return np.sum(each * self._weights, 0, keepdims=True).reshape(self._loss.n_outputs, -1)
