@@ -1,6 +1,6 @@
-"""Each network's batch order and dropout masks, made on the training device.
+"""Each network's batch order and dropout masks.
 
-Both depend only on the member and the step, so regrouping members changes nothing.
+Both depend only on the member's seed and the step, so regrouping members changes nothing.
 """
 
 import math
@@ -43,7 +43,7 @@ def _walk(seed: int, epoch: int, n: int) -> tuple[int, int]:
 
 
 class DropoutMasks:
-    """Masks whose rows are picked from fixed noise.
+    """Masks whose rows are picked from each member's own noise.
 
     Fresh random numbers for every step would cost more than the layer's matmuls. A kept unit's
     mask is its scale or, if the masks are `ceilings`, infinite.
@@ -64,10 +64,14 @@ class DropoutMasks:
         places = np.nonzero(np.arange(self._depth)[:, None] < [m.depth for m in members])
         self._layers, owners = torch.tensor(np.array(places), device=device)
         self._starts = owners[:, None] * self._ROWS
-        draws = np.random.default_rng(0).random((self._ROWS, batch_size), np.float32)
+        is_dropped = np.zeros((len(members), self._ROWS, batch_size), bool)
+        for own, member in zip(is_dropped, members, strict=True):
+            if member.dropout:
+                draws = np.random.default_rng([member.seed, 1]).random(own.shape, np.float32)
+                np.less(draws, member.dropout, out=own)
         rates = torch.tensor([[[m.dropout]] for m in members], dtype=torch.float32, device=device)
         kept = ((math.inf if ceilings else 1) / (1 - rates)).to(dtype)
-        self._noise = torch.where(torch.from_numpy(draws).to(device) < rates, 0, kept)
+        self._noise = torch.where(torch.from_numpy(is_dropped).to(device), 0, kept)
 
     def draw(self, turns: Sequence[int]) -> Tensor:
         """Return [turns, each layer's members, units] picks: a walk with a stride of its own."""
