@@ -4,8 +4,8 @@ import numpy as np
 import ray
 
 
-def mean_prediction(y_true, y_pred):
-    return np.mean(y_pred)
+def spread_of_predictions(y_true, y_pred):
+    return y_pred.std()
 
 
 def worst_miss(y_true, y_pred):

@@ -13,7 +13,7 @@ from autogluon.core.utils.exceptions import TimeLimitExceeded
 from autogluon.tabular import TabularPredictor
 from autogluon.tabular.testing import FitHelper
 from models import TINY, load, make_model
-from scores import mean_prediction
+from scores import spread_of_predictions
 from tables import QUICK, SEPARATE, make_table, relative_rmse
 
 from tabpack_ag import TabPackModel, with_tabpack
@@ -133,14 +133,14 @@ def test_every_built_in_metric_can_select(problem, scorer):
 
 @pytest.mark.parametrize("settings", [{}, SEPARATE])
 def test_a_custom_metric_decides_the_ensemble(fit, settings):
-    means = []
+    spreads = []
     for is_greater in (True, False):
-        scorer = make_scorer("mean", mean_prediction, greater_is_better=is_greater)
+        # Members differ in this on any rows, so a cross-fitted choice can follow it.
+        scorer = make_scorer("spread", spread_of_predictions, greater_is_better=is_greater)
         predictor = fit(settings=settings, predictor={"eval_metric": scorer}, num_bag_folds=2)
-        # A refit has new seeds, and so not the luck that this metric selects.
         predict = partial(predictor.predict, X) if settings else predictor.predict_oof
-        means.append(predict(model="TabPack_BAG_L1").mean())
-    assert means[0] > means[1]
+        spreads.append(predict(model="TabPack_BAG_L1").std())
+    assert spreads[0] > spreads[1]
 
 
 def test_the_metric_hyperparameter_overrides_the_predictors():
