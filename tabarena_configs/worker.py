@@ -79,7 +79,9 @@ def _fit(config: Config, task: InMemoryTaskWrapper, split: int, memory: float | 
 
 @cache
 def _prepare_process() -> None:
-    import torch  # noqa: F401  # TabArena imports it during every fit; it belongs in the freeze.
+    # TabArena imports these during every fit, so they belong in the freeze.
+    import autogluon.tabular  # noqa: F401
+    import torch  # noqa: F401
     from loguru import logger
 
     logger.disable("tabarena")

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -16,6 +17,15 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_ADDRESS="local",
 )
+# Idle threads would spin on the core that the other test process needs.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """AutoGluon collects garbage for each model, and each pass would walk all imported modules."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,7 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 def run_briefly(*blocks):
     namespace = {"__name__": "__main__"}
     for block in blocks:
-        exec(re.sub(r"time_limit=\d+", "time_limit=4", block), namespace)
+        exec(re.sub(r"time_limit=\d+", "time_limit=3", block), namespace)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ X_new, y_new = make_table(seed=1)
 def ray_session(monkeypatch):
     # Workers have to import the custom metrics.
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    # AutoGluon would start the dashboard, whose dozen processes cost more than the test.
+    monkeypatch.setattr(ray, "init", partial(ray.init, include_dashboard=False))
     yield
     ray.shutdown()
 

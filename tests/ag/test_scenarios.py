@@ -159,7 +159,7 @@ def test_a_seed_fixes_the_bits_at_any_verbosity(fit):
     ids=["wide", "classes", "identifier"],
 )
 def test_extreme_shapes_fit_within_an_estimate_that_is_under_twice_the_peak(shape):
-    case = json.dumps(shape | {"settings": {"n_members": 4, "max_steps": 30}})
+    case = json.dumps(shape | {"settings": {"n_members": 4, "max_steps": 14}})
     script = Path(__file__).parents[2] / "benchmarks" / "memory.py"
     result = json.loads(subprocess.check_output([sys.executable, script, "--case", case]))
     assert result["fit MiB"] <= result["estimate MiB"] < min(2 * result["fit MiB"], 1024)

@@ -1,5 +1,4 @@
 import contextlib
-import gc
 import json
 import logging
 import os
@@ -109,9 +108,7 @@ def in_process(monkeypatch, caplog):
 
     monkeypatch.setattr(sweep, "run_locally", fit_here)
     caplog.set_level(logging.ERROR, "autogluon")  # As a fit does, but undone after the test.
-    gc.freeze()  # Likewise.
-    yield fit_here
-    gc.unfreeze()
+    return fit_here
 
 
 @pytest.fixture(scope="session")

@@ -55,7 +55,9 @@ def test_upstream_wrapper_keeps_its_name_and_ours_stays_reachable(monkeypatch):
     assert get_model_info_from_name("TabPack-AG") is tabpack_info
 
 
-def test_the_one_fit_bag_gets_its_own_row_and_the_default_keeps_eight_fits(run, make_table):
+def test_the_one_fit_bag_gets_its_own_row_and_the_default_keeps_eight_fits(
+    run, make_table, in_process
+):
     report = run([make_table("binary")], one_fit=True)
     assert set(report.leaderboard["method"]) == {"TABPACK (default)", "TABPACK-ONE-FIT (default)"}
     assert report.leaderboard.set_index("method")["elo"]["TABPACK (default)"] == 1000
