@@ -87,7 +87,8 @@ class Learner:
             run = self._plan(sample, encoded, splits, rng, parallel)
             if self.is_scored:
                 n_held = len(run.validation.deciding.rows)
-                run.n_predicted = len(given.X) if given else len(rows.X) - n_held
+                run.to_predict = (given or rows).X
+                run.n_predicted = len(run.to_predict) - (0 if given else n_held)
             run.train(self.on_round, rng)
             self._check_trained(run.validation.pool.ensemble)
             result = run.finish(rng).rounded_()

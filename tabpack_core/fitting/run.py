@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import cycle, islice
 from statistics import fmean
 
 import numpy as np
+import pandas as pd
 
 from tabpack_core.base.deadline import Deadline, allowance
 from tabpack_core.base.network import Checkpoint, share_weight
@@ -29,6 +31,8 @@ from tabpack_core.report import Report
 from tabpack_core.selection.calibration import calibrate, imitate
 
 _CALIBRATION_ROWS = 400
+# From so many rows to predict, this share of them is timed.
+_MANY_ROWS, _TIMED_SHARE = 100_000, 0.02
 
 
 @dataclass
@@ -45,6 +49,8 @@ class Run:
     """Whether the picks train again on all rows, as many as time allows."""
     n_predicted: int = 0
     """The rows that are still to be predicted, within the limit, once the ensemble is ready."""
+    to_predict: pd.DataFrame | None = None
+    """The frame that they are in."""
     is_forecast: bool = False
     """Whether the folds may be in time, and so rightly err where a refit on all rows does not."""
 
@@ -86,14 +92,32 @@ class Run:
 
     def _reserve(self, step: int) -> None:
         """Keep back the time for what follows training."""
-        deadline, ensemble = self.deadline, self.validation.pool.ensemble
-        row = self._budget.most_networks() * fmean(candidate.cost for candidate in ensemble)
-        row += costs.SECONDS_PER_ENCODED_CELL * len(self.encoded.encoder.columns)
+        deadline = self.deadline
         n_rows = self.n_predicted + 4 * future.N_ROWS * bool(self.encoded.encoder.calendars)
         n_rows += 4 * _CALIBRATION_ROWS * (self._task.classes is None)
-        seconds = n_rows * row / self.data.hardware.cores
+        seconds = n_rows * self._row_seconds() * self._prediction_pace
         deadline.expect("prediction", min(seconds, allowance("prediction", deadline.limit)))
         self._budget.reserve_refit(step)
+
+    def _row_seconds(self) -> float:
+        """Return the modelled time of a row's prediction."""
+        ensemble = self.validation.pool.ensemble
+        row = self._budget.most_networks() * fmean(candidate.cost for candidate in ensemble)
+        row += costs.SECONDS_PER_ENCODED_CELL * len(self.encoded.encoder.columns)
+        return row / self.data.hardware.cores
+
+    @cached_property
+    def _prediction_pace(self) -> float:
+        """The measured time of predicting over the modelled one, where many rows hang on it."""
+        if self.to_predict is None or self.n_predicted < _MANY_ROWS or not self.deadline.limit:
+            return 1.0
+        X = self.to_predict.iloc[: round(_TIMED_SHARE * self.n_predicted)]
+        selected = islice(cycle(self._result().ensemble.selected), self._budget.most_networks())
+        ensemble = Ensemble(self.names, self.encoded.encoder, self._task, [*selected])
+        for _ in range(2):  # The first call also prepares the networks and their buffers.
+            start = self.deadline.elapsed()
+            ensemble.predict(X, n_jobs=self.data.hardware.cores)
+        return max((self.deadline.elapsed() - start) / len(X) / self._row_seconds(), 1.0)
 
     def finish(self, rng: np.random.Generator) -> FitResult:
         """Settle the selection, refit, and calibrate."""

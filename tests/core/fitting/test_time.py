@@ -13,6 +13,7 @@ from tabpack_core.base.settings import Settings
 from tabpack_core.base.targets import Task
 from tabpack_core.data import search
 from tabpack_core.data.rows import Rows
+from tabpack_core.ensemble import Ensemble
 from tabpack_core.fitting.fit import Learner
 from tabpack_core.nn.devices import find_hardware
 from tabpack_core.nn.trainer import PackTrainer
@@ -128,6 +129,23 @@ def test_a_fit_that_will_be_scored_leaves_time_to_predict(clock):
         learner.fit(given.take(np.arange(500)), given)
         used.append(deadline.elapsed())
     assert used[1] < 0.8 * used[0]
+
+
+def test_a_bag_of_many_rows_keeps_its_limit_on_cores_that_predict_slowly(clock, monkeypatch):
+    predict = Ensemble.predict
+
+    def slow(ensemble, X, **options):
+        clock.now += 1e-5 * len(X)
+        return predict(ensemble, X, **options)
+
+    monkeypatch.setattr(Ensemble, "predict", slow)
+    settings = Settings.parse({"n_members": 2, "random_state": 0, "space": {"width": 32}})
+    X, y = make_table(160_000)
+    how = find_hardware("cpu", 1), Deadline(4.0, clock)
+    learner = Learner(settings, Task(), None, *how, is_scored=True)
+    result = learner.fit(Rows.check(X[["a", "b"]], y.to_numpy(), None))
+    assert len(result.out_of_fold.rows) == len(X)
+    assert 2.5 < clock.now <= 4.0
 
 
 def test_a_limit_too_short_for_one_step_is_refused_without_training(clock):
