@@ -114,9 +114,10 @@ class Run:
         X = self.to_predict.iloc[: round(_TIMED_SHARE * self.n_predicted)]
         selected = islice(cycle(self._result().ensemble.selected), self._budget.most_networks())
         ensemble = Ensemble(self.names, self.encoded.encoder, self._task, [*selected])
-        for _ in range(2):  # The first call also prepares the networks and their buffers.
-            start = self.deadline.elapsed()
-            ensemble.predict(X, n_jobs=self.data.hardware.cores)
+        ensemble.predict(X.iloc[:1])  # The first call also prepares the networks.
+        # New buffers slow so short a call, which is the margin for cores whose speed varies.
+        start = self.deadline.elapsed()
+        ensemble.predict(X, n_jobs=self.data.hardware.cores)
         return max((self.deadline.elapsed() - start) / len(X) / self._row_seconds(), 1.0)
 
     def finish(self, rng: np.random.Generator) -> FitResult:
